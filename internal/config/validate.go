@@ -1,0 +1,165 @@
+package config
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/redis/go-redis/v9"
+)
+
+// MaxKeep bounds a list's window, which Redis installs in one blocking call.
+const MaxKeep = 10_000
+
+// Names become parts of URLs, Redis keys and topic names.
+var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$`)
+
+var viewKeys = map[Kind]struct{ required, optional []string }{
+	List:  {[]string{"table", "key", "order_by"}, []string{"keep", "columns", "bloom", "lookups"}},
+	Group: {[]string{"table", "key"}, []string{"refresh", "columns", "bloom", "lookups"}},
+	Query: {[]string{"sql", "depends_on"}, []string{"refresh"}},
+}
+
+func (d *decoder) validate(c *Config) error {
+	_, redisErr := redis.ParseURL(c.Redis.URL)
+	faults := []error{
+		d.name("name", c.Name),
+		d.dsn("mysql.dsn", c.MySQL.DSN, true),
+		d.tls("mysql.tls", c.MySQL.TLS),
+		d.require(redisErr == nil, "redis.url", "must look like redis://[user:password@]host:6379, with special characters percent-encoded"),
+		d.listener("api", c.API),
+		d.listener("admin", c.Admin),
+		d.require(c.API.Listen != c.Admin.Listen || strings.HasSuffix(c.API.Listen, ":0"), "admin.listen", "must differ from api.listen"),
+		d.require(c.MaxStaleness >= 100*time.Millisecond, "max_staleness", "must be at least 100ms"),
+		d.between("shards", c.Shards, 1, 1024),
+		d.between("loads.concurrent", c.Loads.Concurrent, 1, 10_000),
+		d.between("loads.per_second", c.Loads.PerSecond, 1, 10_000_000),
+		d.require(len(c.Views) > 0, "views", "declare at least one view"),
+	}
+	if c.MySQL.PrimaryDSN != "" {
+		faults = append(faults, d.dsn("mysql.primary_dsn", c.MySQL.PrimaryDSN, false))
+	}
+	if c.Kafka != nil {
+		faults = append(faults, d.require(len(c.Kafka.Brokers) > 0, "kafka.brokers", "list at least one broker, or remove the kafka section"))
+		for _, broker := range c.Kafka.Brokers {
+			faults = append(faults, d.address("kafka.brokers", broker))
+		}
+	}
+	if c.Sales != nil {
+		faults = append(faults, d.dsn("sales.dsn", c.Sales.DSN, true), d.present("sales", "table", "reservations"))
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Views)) {
+		faults = append(faults, d.name("views."+name, name), d.view("views."+name, c.Views[name]))
+	}
+	return cmp.Or(faults...)
+}
+
+func (d *decoder) view(path string, v *View) error {
+	keys, known := viewKeys[v.Kind]
+	if !known {
+		return d.fail(path+".kind", "must be list, group or query")
+	}
+	faults := []error{d.present(path, keys.required...)}
+	for _, kind := range []Kind{List, Group, Query} {
+		for _, key := range slices.Concat(viewKeys[kind].required, viewKeys[kind].optional) {
+			applies := slices.Contains(keys.required, key) || slices.Contains(keys.optional, key)
+			faults = append(faults, d.require(applies || d.lines[path+"."+key] == 0, path+"."+key,
+				"belongs to a "+string(kind)+" view; remove it or change the kind"))
+		}
+	}
+	faults = append(faults,
+		d.between(path+".keep", v.Keep, 1, MaxKeep),
+		d.require(v.Refresh == "" || v.Refresh == "lazy" || v.Eager(), path+".refresh", "must be lazy or eager"),
+		d.require(v.TTL == Never || v.TTL >= TTL(time.Second), path+".ttl", "must be at least 1s, or never"),
+		d.require(v.Columns == nil || len(v.Columns) > 0, path+".columns", "list at least one column, or remove it to take all"),
+		d.require(v.Kind != Query || len(v.DependsOn) > 0, path+".depends_on", "name each table with its key column, such as {orders: user_id}"))
+	for _, name := range slices.Sorted(maps.Keys(v.Lookups)) {
+		lookup := path + ".lookups." + name
+		faults = append(faults, d.name(lookup, name), d.present(lookup, "table", "column", "gives"))
+	}
+	return cmp.Or(faults...)
+}
+
+func (d *decoder) listener(path string, l Listener) error {
+	host, _, _ := net.SplitHostPort(l.Listen)
+	ip, _ := netip.ParseAddr(host)
+	private := host == "localhost" || ip.IsLoopback()
+	return cmp.Or(
+		d.address(path+".listen", l.Listen),
+		d.require(l.Auth == "" || l.Auth == "none", path+".auth", "can only be none; for bearer tokens, set tokens"),
+		d.require(l.Auth == "" || len(l.Tokens) == 0, path+".auth", "contradicts tokens; remove one of them"),
+		d.require(!slices.ContainsFunc(l.Tokens, func(token string) bool { return token == "" || token != strings.TrimSpace(token) }),
+			path+".tokens", "a token is empty, or begins or ends with white space"),
+		d.require(private || len(l.Tokens) > 0 || l.Auth == "none", path+".listen",
+			"other machines can reach this address; add `tokens: [\"${TOKEN}\"]`, or `auth: none` to leave it open"),
+		d.require(l.TLS == nil || l.TLS.Cert != "" && l.TLS.CA == "" && l.TLS.ServerName == "", path+".tls", "takes cert and key, and nothing else"),
+		d.tls(path+".tls", l.TLS))
+}
+
+func (d *decoder) tls(path string, t *TLS) error {
+	if t == nil {
+		return nil
+	}
+	t.Loaded = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName}
+	if t.CA != "" {
+		pem, err := os.ReadFile(t.CA)
+		if t.Loaded.RootCAs = x509.NewCertPool(); err != nil || !t.Loaded.RootCAs.AppendCertsFromPEM(pem) {
+			return d.fail(path+".ca", "must name a readable PEM file that holds a certificate")
+		}
+	}
+	if t.Cert != "" || t.Key != "" {
+		pair, err := tls.LoadX509KeyPair(t.Cert, t.Key)
+		if err != nil {
+			return d.fail(path+".cert", "cert and key must name readable PEM files that belong together")
+		}
+		t.Loaded.Certificates = []tls.Certificate{pair}
+	}
+	return nil
+}
+
+func (d *decoder) dsn(path, dsn string, needsDatabase bool) error {
+	parsed, err := mysql.ParseDSN(dsn)
+	return d.require(err == nil && slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, parsed.Net) &&
+		!strings.HasPrefix(dsn, "mysql://") && (parsed.DBName != "" || !needsDatabase),
+		path, "must look like user:password@tcp(host:3306)/database")
+}
+
+func (d *decoder) address(path, address string) error {
+	_, port, _ := net.SplitHostPort(address)
+	_, err := strconv.ParseUint(port, 10, 16)
+	return d.require(err == nil, path, "must look like host:port")
+}
+
+func (d *decoder) name(path, name string) error {
+	return d.require(validName.MatchString(name), path, "a name takes up to 64 letters, digits, _ and -")
+}
+
+func (d *decoder) between(path string, value, low, high int) error {
+	return d.require(low <= value && value <= high, path, "must be from "+strconv.Itoa(low)+" to "+strconv.Itoa(high))
+}
+
+func (d *decoder) present(section string, keys ...string) error {
+	for _, key := range keys {
+		if d.lines[section+"."+key] == 0 {
+			return d.fail(section+"."+key, "is missing; add it")
+		}
+	}
+	return nil
+}
+
+func (d *decoder) require(holds bool, path, otherwise string) error {
+	if holds {
+		return nil
+	}
+	return d.fail(path, "%s", otherwise)
+}

@@ -1,0 +1,121 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+// Starting is the problem of a part that has not worked yet. It is not logged.
+var Starting = &Problem{Cause: "starting", Passing: true}
+
+// Board tracks which parts of a process work. An outage that several parts run into is logged
+// once when it begins and once when it ends.
+type Board struct {
+	log      *slog.Logger
+	mu       sync.Mutex
+	problems map[string]*Problem
+	noted    map[string]bool
+}
+
+// NewBoard returns a board with no parts.
+func NewBoard(log *slog.Logger) *Board {
+	return &Board{log: log, problems: map[string]*Problem{}, noted: map[string]bool{}}
+}
+
+// Expect adds a part that is not ready until it first reports.
+func (b *Board) Expect(part string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.problems[part] = Starting
+}
+
+// Report records that a part works (nil) or why it does not.
+func (b *Board) Report(part string, err error) {
+	if errors.Is(err, context.Canceled) {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil {
+		problem := AsProblem(err)
+		if problem != Starting && !b.known(problem) {
+			b.log.Error(problem.Cause, "fix", problem.Fix, "part", part)
+		}
+		b.problems[part] = problem
+		return
+	}
+	previous := b.problems[part]
+	delete(b.problems, part)
+	if previous != nil && previous != Starting && !b.known(previous) {
+		b.log.Info("recovered", "part", part)
+	}
+}
+
+// Note is Report for a part, such as one view, without which the process is still ready.
+func (b *Board) Note(part string, problem *Problem) {
+	b.mu.Lock()
+	b.noted[part] = true
+	b.mu.Unlock()
+	if problem == nil {
+		b.Report(part, nil)
+	} else {
+		b.Report(part, problem)
+	}
+}
+
+// The wording of one outage's cause varies with the call that met it, but its fix does not.
+func (b *Board) known(problem *Problem) bool {
+	for _, other := range b.problems {
+		if other.Fix == problem.Fix {
+			return true
+		}
+	}
+	return false
+}
+
+// Failing lists the parts that keep the process from being ready.
+func (b *Board) Failing() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(b.problems)), func(part string) bool { return b.noted[part] })
+}
+
+// Retry calls attempt until it succeeds or ctx ends, and reports each failure for the part.
+func (b *Board) Retry(ctx context.Context, part string, attempt func() error) error {
+	pauses := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond),
+		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
+	return backoff.RetryNotify(attempt, backoff.WithContext(pauses, ctx), func(err error, _ time.Duration) {
+		b.Report(part, err)
+	})
+}
+
+// Poll runs step now and at each interval until ctx ends, and reports its result for the part.
+func (b *Board) Poll(ctx context.Context, part string, interval time.Duration, step func(context.Context) error) {
+	for {
+		err := step(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		b.Report(part, err)
+		if Pause(ctx, interval) != nil {
+			return
+		}
+	}
+}
+
+// Pause waits for d, or fails when ctx ends first.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
