@@ -1,0 +1,134 @@
+// Package column gives each MySQL value one form, whether it came from the binlog, a SELECT or a
+// request, and orders those values as MySQL does.
+package column
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+
+	"freshet/internal/collation"
+)
+
+// Kind groups the types that are encoded and compared alike.
+type Kind uint8
+
+// The kinds. The zero kind is a type that Freshet does not know: only a SELECT can show it.
+const (
+	Unknown Kind = iota
+	Integer
+	Bit
+	Year
+	Decimal
+	Float
+	Double
+	Date
+	Time
+	DateTime
+	Timestamp
+	Text
+	Enum
+	Set
+	Binary
+	Shape // geometry and VECTOR: bytes with no order
+	JSON
+	UUID
+	Inet
+)
+
+var kinds = map[Kind]string{
+	Integer: "tinyint smallint mediumint int bigint", Bit: "bit", Year: "year",
+	Decimal: "decimal", Float: "float", Double: "double",
+	Date: "date", Time: "time", DateTime: "datetime", Timestamp: "timestamp",
+	Text: "char varchar tinytext text mediumtext longtext", Enum: "enum", Set: "set",
+	Binary: "binary varbinary tinyblob blob mediumblob longblob",
+	Shape:  "geometry point linestring polygon multipoint multilinestring multipolygon geomcollection geometrycollection vector",
+	JSON:   "json", UUID: "uuid", Inet: "inet4 inet6",
+}
+
+// Column is a column of a table or of a query's result.
+type Column struct {
+	Name string
+	// Type is as the server prints it, such as "decimal(12,2) unsigned".
+	Type      string
+	Kind      Kind
+	Collation *collation.Collation
+	Invisible bool
+
+	// width is the fraction digits of a time, or the bytes of a fixed-size binary value.
+	width      int
+	fixedText  bool
+	compressed bool
+}
+
+// Value is a column's value as JSON shows it, without quotes or escapes.
+type Value struct {
+	Text string
+	Null bool
+}
+
+var typeName = regexp.MustCompile(`^(\w+)(?:\((\d+))?`)
+
+// New describes a column. The collation is nil unless it holds text.
+func New(name, declared string, text *collation.Collation) *Column {
+	c := &Column{Name: name, Type: declared, Collation: text, compressed: strings.HasSuffix(declared, "COMPRESSED*/")}
+	parts := typeName.FindStringSubmatch(declared)
+	if parts == nil {
+		return c
+	}
+	for kind, names := range kinds {
+		if strings.Contains(" "+names+" ", " "+parts[1]+" ") {
+			c.Kind = kind
+		}
+	}
+	switch parts[1] {
+	case "time", "datetime", "timestamp", "binary":
+		c.width, _ = strconv.Atoi(parts[2])
+	case "uuid", "inet6":
+		c.width = 16
+	case "inet4":
+		c.width = 4
+	case "char":
+		c.fixedText = true
+	}
+	return c
+}
+
+// ForOrder returns the column as ORDER BY sees it: an ENUM or SET sorts by its number.
+func (c *Column) ForOrder() *Column {
+	if c.Kind == Enum || c.Kind == Set {
+		return &Column{Name: c.Name, Type: c.Type, Kind: Bit}
+	}
+	return c
+}
+
+// Comparable reports whether Parse and AppendOrder apply.
+func (c *Column) Comparable() bool {
+	return c.Kind != Unknown && c.Kind != Shape && c.Kind != JSON
+}
+
+// Signature changes whenever the column's values would be encoded or compared differently.
+func (c *Column) Signature() string {
+	signature := Quote(c.Name) + c.Type + "/" + strconv.Itoa(int(c.Kind))
+	if c.Collation != nil {
+		signature += "/" + c.Collation.Name
+	}
+	return signature
+}
+
+// Select is the expression whose result FromSelect takes.
+func (c *Column) Select() string {
+	switch c.Kind {
+	case Bit:
+		return "CAST(" + Quote(c.Name) + " AS UNSIGNED)"
+	case Float, Double: // printed alone, these lose digits
+		return Quote(c.Name) + " * 1e0"
+	default:
+		return Quote(c.Name)
+	}
+}
+
+// Quote makes a name an SQL identifier.
+func Quote(name string) string {
+	return "`" + strings.ReplaceAll(name, "`", "``") + "`"
+}

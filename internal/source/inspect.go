@@ -1,0 +1,151 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"freshet/internal/health"
+	"freshet/internal/position"
+)
+
+// Severity says what a finding stands in the way of.
+type Severity int
+
+// The severities.
+const (
+	// Slows only costs speed: answers stay right.
+	Slows Severity = iota
+	// StopsStart refuses a start. Met later, it is handled by invalidating.
+	StopsStart
+	// StopsStream also keeps ingest from connecting.
+	StopsStream
+)
+
+// Finding is something about the server that should change.
+type Finding struct {
+	*health.Problem
+	Severity Severity
+}
+
+type setting struct {
+	name, wanted, otherwise string
+	severity                Severity
+	// fix is empty where setting the variable is enough.
+	fix string
+}
+
+var (
+	commonSettings = []setting{
+		{"log_bin", "ON", "there is no binlog to follow", StopsStream, "add log_bin to the server's option file and restart it"},
+		{"binlog_row_metadata", "FULL", "the binlog lacks column names", StopsStart, ""},
+		{"binlog_format", "ROW", "each write empties the cache", Slows, ""},
+		{"binlog_row_image", "FULL", "writes drop entries, or whole views, instead of updating them", Slows, ""},
+	}
+	mysqlSettings = []setting{
+		{"gtid_mode", "ON", "transactions have no positions", StopsStream,
+			"SET PERSIST enforce_gtid_consistency = ON; then SET PERSIST gtid_mode to OFF_PERMISSIVE, ON_PERMISSIVE and ON in turn"},
+		{"binlog_order_commits", "ON", "commits can show out of order", StopsStream, ""},
+	}
+	mariaDBSettings = []setting{{"gtid_strict_mode", "ON", "positions can go backwards", StopsStream, ""}}
+	replicaSettings = []setting{
+		{"log_slave_updates", "ON", "replicated writes are not in the binlog", StopsStream, "add log_slave_updates to the replica's option file and restart it"},
+		{"replica_preserve_commit_order", "ON", "commits can show out of order", StopsStream, ""},
+	}
+
+	streamGrant = regexp.MustCompile(`^GRANT (ALL PRIVILEGES|.*REPLICATION (SLAVE|REPLICA)(,.*)?) ON \*\.\*`)
+	statusGrant = regexp.MustCompile(`^GRANT (ALL PRIVILEGES|.*(REPLICATION CLIENT|BINLOG MONITOR)(,.*)?) ON \*\.\*`)
+)
+
+func versionOf(version string) []int {
+	parts := make([]int, 3)
+	_, _ = fmt.Sscanf(version, "%d.%d.%d", &parts[0], &parts[1], &parts[2])
+	return parts
+}
+
+func tooOld(version string) bool {
+	if strings.Contains(version, "MariaDB") {
+		return slices.Compare(versionOf(version), []int{10, 6, 0}) < 0
+	}
+	return slices.Compare(versionOf(version), []int{8, 0, 22}) < 0
+}
+
+// Inspect examines the server's settings, and the grants for loads and (if streams) for the binlog.
+func (s *Source) Inspect(ctx context.Context, streams bool) (findings []Finding, err error) {
+	identity, err := s.Identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	add := func(severity Severity, cause, fix string) {
+		findings = append(findings, Finding{&health.Problem{Cause: cause, Fix: fix}, severity})
+	}
+	if tooOld(identity.Version) {
+		add(StopsStream, "the server's version is "+identity.Version, "upgrade to MySQL 8.0.22 or MariaDB 10.6, or later")
+		return findings, nil
+	}
+	var variables map[string]string
+	var grants []record
+	if err := s.query(ctx, []string{"SHOW GLOBAL VARIABLES", "SHOW GRANTS"}, func(results *script) {
+		variables, grants = results.variables(), results.all()
+	}); err != nil {
+		return nil, err
+	}
+
+	settings, persist := slices.Concat(commonSettings, mysqlSettings), "SET PERSIST %s = %s"
+	if identity.MariaDB() {
+		settings, persist = slices.Concat(commonSettings, mariaDBSettings), "SET GLOBAL %s = %s, and add it to the server's option file"
+	}
+	if identity.replica {
+		settings = append(settings, replicaSettings...)
+	}
+	for _, want := range settings {
+		if value, exists := variables[want.name]; exists && value != want.wanted {
+			if want.fix == "" {
+				want.fix = fmt.Sprintf(persist, want.name, want.wanted)
+			}
+			add(want.severity, fmt.Sprintf("%s is %s, so %s", want.name, value, want.otherwise), want.fix)
+		}
+	}
+	granted := func(grant *regexp.Regexp) bool {
+		return slices.ContainsFunc(grants, func(r record) bool { return grant.MatchString(r.at(0)) })
+	}
+	if !granted(statusGrant) || streams && !granted(streamGrant) {
+		add(StopsStream, "the account "+identity.account+" may not read the binlog", s.grantReplication())
+	}
+	if err := s.requirePrimary(identity); err != nil {
+		findings = append(findings, Finding{health.AsProblem(err), StopsStream})
+	}
+	if s.primary != nil {
+		if _, err := s.readPrimary(ctx); err != nil {
+			return nil, err
+		}
+	}
+	now, err := s.positions.Do(ctx, struct{}{})
+	if err == nil && now.token().Position == position.Max {
+		add(StopsStream, "the server has counted more than 2^53 transactions", "reset its GTID history")
+	}
+	return findings, err
+}
+
+// RequireLogged returns a problem if the binlog's filters leave out a database.
+func (s *Source) RequireLogged(ctx context.Context, database string) error {
+	statement := "SHOW MASTER STATUS"
+	if identity := s.Identity(); !identity.MariaDB() && slices.Compare(versionOf(identity.Version), []int{8, 2, 0}) >= 0 {
+		statement = "SHOW BINARY LOG STATUS"
+	}
+	var status record
+	if err := s.query(ctx, []string{statement}, func(results *script) { status = results.first() }); err != nil {
+		return passing(err)
+	}
+	only, ignored := status.get("Binlog_Do_DB"), status.get("Binlog_Ignore_DB")
+	listed := func(list string) bool { return slices.Contains(strings.Split(list, ","), database) }
+	if only != "" && !listed(only) || only == "" && listed(ignored) {
+		return &health.Problem{
+			Cause: "the binlog leaves out database " + database,
+			Fix:   "remove binlog_do_db and binlog_ignore_db from the server's option file and restart it",
+		}
+	}
+	return nil
+}

@@ -1,0 +1,153 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"freshet/internal/health"
+	"freshet/internal/position"
+)
+
+// ErrSchemaChanged means that a load met other tables than those it was written for.
+var ErrSchemaChanged = errors.New("the table's definition has changed")
+
+// Moment bounds when a load saw its rows: Lo <= its snapshot <= Hi.
+type Moment struct {
+	Timeline position.Timeline
+	Lo, Hi   position.Position
+	// At is a time when the source had nothing that the rows lack.
+	At time.Time
+	// Doubtful loads may lack an XA commit at or below Lo, which MariaDB logs well before it shows.
+	Doubtful bool
+}
+
+// RowFunc takes a row of one of a load's statements. The values last until it returns.
+type RowFunc func(statement int, values []sql.RawBytes) error
+
+// Load runs SELECTs on the tables, between two readings of the position.
+func (s *Source) Load(ctx context.Context, tables []*Table, selects []string, row RowFunc) (moment Moment, err error) {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	var refusal error // of the load, not of the server
+	err = s.withConnection(ctx, func(conn *sql.Conn, identity *Identity) error {
+		moment, err = s.load(ctx, conn, identity, tables, selects, row)
+		if errors.Is(err, ErrSchemaChanged) || errors.Is(err, ErrBehind) {
+			refusal, err = err, nil
+		}
+		return err
+	})
+	return moment, cmp.Or(err, refusal)
+}
+
+// Scan is Load with no time limit, for a SELECT of a whole table.
+func (s *Source) Scan(ctx context.Context, tables []*Table, query string, row RowFunc) (Moment, error) {
+	conn, err := s.unused.Conn(ctx)
+	if err != nil {
+		return Moment{}, s.explain(err)
+	}
+	defer conn.Close()
+	if _, err := conn.ExecContext(ctx, "SET /*!80000 max_execution_time */ /*M! max_statement_time */ = 0"); err != nil {
+		return Moment{}, s.explain(err)
+	}
+	moment, err := s.load(ctx, conn, s.Identity(), tables, []string{query}, row)
+	return moment, s.explain(err)
+}
+
+var ownerThread = regexp.MustCompile(`#\d+`)
+
+func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, tables []*Table, selects []string, row RowFunc) (Moment, error) {
+	if err := s.requirePrimary(identity); err != nil {
+		return Moment{}, err
+	}
+	moment := Moment{Timeline: identity.Timeline, At: time.Now()}
+	readLo, readHi := "SELECT @freshet_run, "+identity.executed(), "SELECT "+identity.executed()
+	var opening record
+	var statements []string
+	if identity.MariaDB() {
+		var err error
+		if opening, moment.Doubtful, err = awaitVisible(ctx, conn, readLo); err != nil {
+			return Moment{}, err
+		}
+		statements = slices.Concat([]string{"START TRANSACTION WITH CONSISTENT SNAPSHOT"}, selects, []string{"COMMIT", "SELECT ''", readHi})
+	} else {
+		// A transaction can be visible while it is still only owned, so read the two in this order.
+		statements = slices.Concat([]string{readLo}, selects, []string{"SELECT @@global.gtid_owned", readHi})
+	}
+	for _, table := range tables {
+		statements = append(statements, table.Name.showCreate())
+	}
+
+	results := send(ctx, conn, statements...)
+	defer results.close()
+	if !identity.MariaDB() {
+		opening = results.first()
+	}
+	s.verify(results, identity, opening.at(0))
+	var rowErr error
+	for i := range selects {
+		results.each(func(values []sql.RawBytes) error {
+			if rowErr == nil { // judged after the definitions, whose change would explain it
+				rowErr = row(i, values)
+			}
+			return nil
+		})
+	}
+	owned, executed := ownerThread.ReplaceAllString(results.first().at(0), ""), results.first().at(0)
+	if owned != "" && executed != "" {
+		owned += ","
+	}
+	lo, hi := results.set(identity, opening.at(1)), results.set(identity, owned+executed)
+	changed := false
+	for _, table := range tables {
+		changed = definition(results.first()) != table.definition || changed
+	}
+	if err := results.close(); err != nil {
+		return Moment{}, err
+	}
+	if changed {
+		return Moment{}, ErrSchemaChanged
+	}
+	moment.Lo, moment.Hi = position.Of(lo), position.Of(hi)
+	if s.primary != nil {
+		if moment.At = s.FreshAt(identity.Timeline, lo); time.Since(moment.At) > s.maxStaleness {
+			return Moment{}, ErrBehind
+		}
+	}
+	return moment, rowErr
+}
+
+// awaitVisible reads MariaDB's position, then waits until a snapshot would hold all of it. The snapshot's
+// own coordinates count only when they lie between two readings of the binlog's end.
+func awaitVisible(ctx context.Context, conn *sql.Conn, readLo string) (opening record, doubtful bool, err error) {
+	const readEnd, readSnapshot = "SHOW MASTER STATUS", "SHOW STATUS LIKE 'binlog_snapshot_%'"
+	results := send(ctx, conn, readLo, readEnd, "XA RECOVER", readSnapshot, readEnd)
+	opening, end := results.first(), results.first()
+	doubtful = len(results.all()) > 0
+	for pause := time.Duration(0); ; pause = min(2*pause+50*time.Microsecond, 20*time.Millisecond) {
+		status, later := results.variables(), results.first()
+		if err := results.close(); err != nil {
+			return record{}, false, err
+		}
+		snapshot := coordinates(status["binlog_snapshot_file"], status["binlog_snapshot_position"])
+		if coordinates(end.at(0), end.at(1)) <= snapshot && snapshot <= coordinates(later.at(0), later.at(1)) {
+			return opening, doubtful, nil
+		}
+		if health.Pause(ctx, pause) != nil {
+			return record{}, false, ErrBehind
+		}
+		results = send(ctx, conn, readSnapshot, readEnd)
+	}
+}
+
+// coordinates is text that sorts as places in the binlog do.
+func coordinates(file, offset string) string {
+	number, _ := strconv.ParseUint(offset, 10, 64)
+	return fmt.Sprintf("%04d%s%020d", len(file), file, number)
+}
