@@ -1,0 +1,27 @@
+package ingest
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+type metrics struct {
+	sessions, transactions, rows, invalidations prometheus.Counter
+	resets                                      *prometheus.CounterVec
+}
+
+func newMetrics(registry prometheus.Registerer) *metrics {
+	factory := promauto.With(registry)
+	counter := func(name, help string) prometheus.Counter {
+		return factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	return &metrics{
+		sessions:      counter("freshet_binlog_connections_total", "Times that ingest connected to the binlog."),
+		transactions:  counter("freshet_binlog_transactions_total", "Transactions read, on any table."),
+		rows:          counter("freshet_binlog_rows_total", "Row changes read on tables that views use."),
+		invalidations: counter("freshet_inexact_changes_total", "Times that row changes had to be sent as invalidations of their keys."),
+		resets: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "freshet_view_resets_total", Help: "Times that all entries of a view, or of one shard of it, were voided.",
+		}, []string{"view", "reason"}),
+	}
+}

@@ -1,0 +1,228 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"freshet/internal/frame"
+	"freshet/internal/framelog"
+	"freshet/internal/position"
+	"freshet/internal/source"
+	"freshet/internal/view"
+)
+
+const (
+	// outboxBytes is how much may wait for the log before the binlog is left unread.
+	outboxBytes = 4 << 20
+	// sweepEvery is how soon a shard without changes hears of a new position, which strong reads wait for.
+	sweepEvery = 20 * time.Millisecond
+)
+
+// outbox gathers committed transactions into frames while the previous frames are being sent.
+type outbox struct {
+	in       *Ingest
+	timeline position.Timeline
+	// connected is closed by the first event; filled and drained wake the sender and the stream.
+	connected, filled, drained chan struct{}
+
+	mu     sync.Mutex
+	set    position.Set
+	at     position.Position
+	views  []string
+	shards []outgoing
+	bytes  int
+}
+
+// outgoing is one shard's frames that are finished, then the one that is still growing.
+type outgoing struct {
+	sealed      [][]byte
+	from        position.Position
+	list        []byte
+	resets      []string
+	committedAt int64
+}
+
+func newOutbox(in *Ingest, timeline position.Timeline, start position.Set, bindings *view.Bindings) *outbox {
+	o := &outbox{
+		in: in, timeline: timeline, set: start, at: position.Of(start), views: bindings.IDs, shards: make([]outgoing, in.Config.Shards),
+		connected: make(chan struct{}), filled: make(chan struct{}, 1), drained: make(chan struct{}, 1),
+	}
+	for shard := range o.shards {
+		o.shards[shard].from = o.at
+	}
+	return o
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// add takes a whole transaction, once there is room.
+func (o *outbox) add(ctx context.Context, t *transaction, views []string) error {
+	o.mu.Lock()
+	for o.bytes > outboxBytes {
+		o.mu.Unlock()
+		select {
+		case <-o.drained:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		o.mu.Lock()
+	}
+	defer o.mu.Unlock()
+	for _, shard := range t.touched {
+		if out := &o.shards[shard]; len(out.list)+len(t.shards[shard].list) > frame.MaxChangeBytes {
+			o.seal(out, o.header())
+		}
+	}
+	t.gtid.addTo(o.set)
+	if o.at, o.views = position.Of(o.set), views; o.at != t.at {
+		return fmt.Errorf("%w: a GTID is repeated or out of order", errSourceChanged)
+	}
+	for _, shard := range t.touched {
+		out, changes := &o.shards[shard], &t.shards[shard]
+		out.list, o.bytes = append(out.list, changes.list...), o.bytes+len(changes.list)
+		for _, id := range changes.resets {
+			if !slices.Contains(out.resets, id) {
+				out.resets = append(out.resets, id)
+			}
+		}
+		if out.committedAt == 0 {
+			out.committedAt = t.committedAt
+		}
+	}
+	signal(o.filled)
+	return nil
+}
+
+// header is what all frames that end now have in common.
+func (o *outbox) header() *frame.Frame {
+	return &frame.Frame{
+		Timeline: o.timeline, To: o.at, GTIDs: o.set.String(), Views: o.views,
+		FreshAt: max(0, o.in.Source.FreshAt(o.timeline, o.set).UnixMilli()),
+	}
+}
+
+func (o *outbox) seal(out *outgoing, header *frame.Frame) {
+	header.From, header.Resets, header.CommittedAt = out.from, out.resets, out.committedAt
+	data := header.Encode(out.list)
+	o.bytes += len(data) - len(out.list)
+	*out = outgoing{sealed: append(out.sealed, data), from: o.at, list: reuse(out.list)}
+}
+
+// reuse empties a buffer, but lets go of one that a large transaction has grown.
+func reuse[T any](buffer []T) []T {
+	if cap(buffer) > 32<<10 {
+		return nil
+	}
+	clear(buffer)
+	return buffer[:0]
+}
+
+// due says which shards get a frame even though they have no changes.
+type due int
+
+const (
+	changedShards due = iota
+	laggingShards
+	allShards
+)
+
+// collect takes at most one frame for each shard, and reports whether any shard still lags.
+func (o *outbox) collect(due due) (records []framelog.Record, lagging bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	header := sync.OnceValue(o.header)
+	for shard := range o.shards {
+		out := &o.shards[shard]
+		if len(out.sealed) == 0 && (len(out.list) > 0 || len(out.resets) > 0 || due == allShards || due == laggingShards && out.from < o.at) {
+			o.seal(out, header())
+		}
+		if len(out.sealed) > 0 {
+			records = append(records, framelog.Record{Shard: shard, Data: out.sealed[0]})
+			o.bytes -= len(out.sealed[0])
+			out.sealed = slices.Delete(out.sealed, 0, 1)
+		}
+		if len(out.sealed) > 0 || len(out.list) > 0 || len(out.resets) > 0 {
+			signal(o.filled)
+		}
+		lagging = lagging || out.from < o.at
+	}
+	signal(o.drained)
+	return records, lagging
+}
+
+// publish sends frames until ctx ends or the session must start again.
+func (o *outbox) publish(ctx context.Context) error {
+	select {
+	case <-o.connected:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	var sweep <-chan time.Time
+	var previous source.Sample
+	for next, began := allShards, time.Now(); ; {
+		records, lagging := o.collect(next)
+		if err := o.send(ctx, records); err != nil {
+			return err
+		}
+		if next == allShards {
+			o.in.Board.Report(Part, nil)
+		}
+		if lagging && sweep == nil {
+			sweep = time.After(sweepEvery)
+		}
+		select {
+		case <-o.filled:
+			next = changedShards
+		case <-sweep:
+			next, sweep = laggingShards, nil
+		case <-o.in.Source.Sampled():
+			next = allShards
+			if sample := o.in.Source.LastSample(); sample.At.After(began) {
+				if err := o.judge(previous, sample); err != nil {
+					return err
+				}
+				previous = sample
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// judge notices what the binlog connection itself would not.
+func (o *outbox) judge(previous, sample source.Sample) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case sample.Timeline != o.timeline, previous.Executed != nil && !sample.Executed.Contain(previous.Executed):
+		return errSourceChanged
+	case previous.Purged != nil && !o.set.Contain(previous.Purged): // a sample ago, so they are not merely on their way
+		return fmt.Errorf("%w: it lacks transactions that the server has executed", source.ErrBinlogGone)
+	}
+	return nil
+}
+
+// send resends until the log has every record. Later frames wait, so none overtakes another.
+func (o *outbox) send(ctx context.Context, records []framelog.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	return o.in.Board.Retry(ctx, Part, func() error {
+		err := o.in.Frames.Append(ctx, records)
+		if errors.Is(err, framelog.ErrRewind) {
+			return backoff.Permanent(err)
+		}
+		return err
+	})
+}

@@ -1,0 +1,114 @@
+package ingest
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"freshet/internal/config"
+	"freshet/internal/health"
+	"freshet/internal/view"
+)
+
+// MariaDB's COMPRESSED columns are laid out like the plain types, which go-mysql knows.
+var plainTypes = map[byte]byte{140: mysql.MYSQL_TYPE_BLOB, 141: mysql.MYSQL_TYPE_VARCHAR}
+
+// tablePlan is what one table map means for the views.
+type tablePlan struct {
+	body   string
+	routes []route
+	// labels are those of each ENUM and SET column.
+	labels map[int][]string
+	// blind means that the rows cannot be used, so each change resets the views.
+	blind bool
+}
+
+// route leads a table's rows to one view. Its numbers are places in a row; -1 is a column that the row lacks.
+type route struct {
+	view    *view.View
+	trigger view.Trigger
+	key     int
+	// fields are the view's Fields, or for a cascade the columns that the foreign key refers to.
+	// They are nil if any change counts, and none can be applied in place.
+	fields []int
+}
+
+func (s *stream) tableMap(d *decoder, raw []byte) error {
+	body := d.body(raw)
+	if known := d.tables[tableID(body)]; known != nil && known.body == string(body) {
+		return nil
+	}
+	plan := &tablePlan{body: string(body)}
+	d.tables[tableID(body)] = plan
+	database, table, types := splitTableMap(body)
+	name := s.Source.Name(database, table)
+	known, watched := s.bindings.Tables[name]
+	if !watched {
+		return nil
+	}
+	// A table gets a new id when it is altered, even by DDL that is not logged.
+	now, err := s.Source.Describe(s.ctx, name, known)
+	if err != nil && health.AsProblem(err).Passing {
+		return err
+	}
+	if now != known {
+		if err := s.rebind(); err != nil {
+			return err
+		}
+	}
+
+	for i, kind := range types {
+		if plain, compressed := plainTypes[kind]; compressed && s.identity.MariaDB() {
+			types[i] = plain
+		}
+	}
+	var names []string
+	event, _ := d.parse(raw)
+	if layout, ok := event.(*replication.TableMapEvent); ok {
+		names, plan.labels = layout.ColumnNameString(), labels(layout)
+	}
+	plan.blind = len(names) == 0
+	for _, v := range s.bindings.Views {
+		for _, trigger := range v.Triggers {
+			if trigger.Table == name {
+				plan.routes, plan.blind = append(plan.routes, newRoute(v, trigger, names)), plan.blind || trigger.Undecodable
+			}
+		}
+	}
+	return nil
+}
+
+func labels(layout *replication.TableMapEvent) map[int][]string {
+	all := map[int][]string{}
+	for place, labels := range layout.EnumStrValueMap() {
+		all[place] = labels
+	}
+	for place, labels := range layout.SetStrValueMap() {
+		all[place] = labels
+	}
+	return all
+}
+
+func newRoute(v *view.View, trigger view.Trigger, names []string) route {
+	place := func(wanted string) int {
+		return slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, wanted) })
+	}
+	r := route{view: v, trigger: trigger, key: -1}
+	if trigger.Key != nil {
+		r.key = place(trigger.Key.Name)
+	}
+	switch {
+	case trigger.Opaque:
+	case trigger.Cascade != nil:
+		for _, name := range trigger.Cascade.ParentColumns {
+			r.fields = append(r.fields, place(name))
+		}
+	case v.Spec.Kind != config.Query:
+		for _, field := range v.Fields {
+			r.fields = append(r.fields, place(field.Name))
+		}
+	}
+	return r
+}

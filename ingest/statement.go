@@ -1,0 +1,146 @@
+package ingest
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-mysql-org/go-mysql/replication"
+	"github.com/pingcap/tidb/pkg/parser/ast"
+
+	"freshet/internal/source"
+	"freshet/internal/sqltext"
+	"freshet/internal/view"
+)
+
+var (
+	// leadingComments keeps the inside of /*! and /*M!, which the server runs.
+	leadingComments = regexp.MustCompile(`^(?s:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:--\s|#)[^\n]*)*`)
+	versionMarks    = regexp.MustCompile(`/\*M?!\d*`)
+	words           = regexp.MustCompile(`[a-z0-9_$]+`)
+
+	harmless = regexp.MustCompile(`(?i)^(GRANT|REVOKE|FLUSH|ANALYZE|OPTIMIZE|SAVEPOINT|RELEASE|INSTALL|UNINSTALL|SET\s+(PASSWORD|DEFAULT\s+ROLE)|` +
+		`(CREATE(\s+OR\s+REPLACE)?|ALTER|DROP|RENAME)\s+(DEFINER|ALGORITHM|TRIGGER|PROCEDURE|FUNCTION|EVENT|VIEW|USER|ROLE))\b`)
+	dataDefinition = regexp.MustCompile(`(?i)^(CREATE|ALTER|DROP|RENAME|TRUNCATE|REPAIR)\b`)
+	wholeDatabase  = regexp.MustCompile(`(?is)^(DROP|CREATE\b.*\bREPLACE)\b.*\b(DATABASE|SCHEMA)\b`)
+)
+
+// query handles a statement: a transaction's boundary, DDL, or a write that was logged without rows.
+func (s *stream) query(d *decoder, raw []byte) error {
+	if bytes.HasSuffix(d.body(raw), []byte("\x00BEGIN")) && s.open && !s.begun && len(raw) < 512 && !s.identity.MariaDB() {
+		s.begun = true // by far the most common, so it is not parsed
+		return nil
+	}
+	event, err := d.parse(raw)
+	var database, text string
+	if query, ok := event.(*replication.QueryEvent); ok && err == nil {
+		database, text = string(query.Schema), string(query.Query)
+	}
+	statement := text[len(leadingComments.FindString(text)):]
+	ends := !s.begun
+	switch {
+	case statement == "BEGIN", strings.HasPrefix(statement, "XA START "):
+		s.begun, ends = true, false
+	case statement == "COMMIT":
+		ends = true
+	case statement == "ROLLBACK": // what it wrote to tables without transactions stays
+		s.txn.inexact, ends = true, true
+	case strings.HasPrefix(statement, "ROLLBACK TO "):
+		s.txn.inexact = true
+	case strings.HasPrefix(statement, "XA "):
+		if ends, err = s.xaStatement(statement); err != nil {
+			return err
+		}
+	case harmless.MatchString(statement):
+	case dataDefinition.MatchString(statement):
+		if err := s.definition(database, statement, text); err != nil {
+			return err
+		}
+		if strings.HasSuffix(statement, " START TRANSACTION") { // CREATE TABLE ... SELECT, whose rows follow
+			s.begun, ends = true, false
+		}
+	default:
+		s.statementWrite()
+	}
+	if ends {
+		return s.commit()
+	}
+	return nil
+}
+
+// statementWrite resets every view, since triggers, SQL views and functions can hide what a statement writes.
+func (s *stream) statementWrite() {
+	s.resetAll("statement format")
+	s.alarm("a write was logged as a statement, so the cache was emptied", "fix", "set binlog_format to ROW in every session that writes")
+}
+
+// definition resets the views whose tables a DDL statement may have touched.
+func (s *stream) definition(database, statement, text string) error {
+	spelled := words.FindAllString(strings.ToLower(versionMarks.ReplaceAllString(text, " ")), -1)
+	mentions := func(name string) bool { // by its ASCII words, which every client character set and quoting keeps
+		return !slices.ContainsFunc(words.FindAllString(strings.ToLower(name), -1), func(word string) bool { return !slices.Contains(spelled, word) })
+	}
+	var suspects []source.TableName
+	for name := range s.bindings.Tables {
+		if mentions(name.Table) || mentions(name.Database) && wholeDatabase.MatchString(statement) {
+			suspects = append(suspects, name)
+		}
+	}
+	if len(suspects) == 0 {
+		return nil
+	}
+	if targets, understood := s.targets(database, text); understood {
+		suspects = slices.DeleteFunc(suspects, func(name source.TableName) bool { return !slices.Contains(targets, name) })
+	}
+	if len(suspects) == 0 {
+		return nil
+	}
+	if err := s.rebind(); err != nil {
+		return err
+	}
+	for _, v := range s.bindings.Views {
+		if slices.ContainsFunc(v.Triggers, func(trigger view.Trigger) bool { return slices.Contains(suspects, trigger.Table) }) {
+			s.txn.reset(v, "schema")
+		}
+	}
+	return nil
+}
+
+// targets lists the tables that a statement changes, if the parser is sure to read it as the server did.
+func (s *stream) targets(database, text string) (names []source.TableName, understood bool) {
+	if !utf8.ValidString(text) || strings.Contains(text, "/*M!") || strings.Contains(text, "/*T!") {
+		return nil, false
+	}
+	statement, err := sqltext.Parse(text)
+	if err != nil {
+		return nil, false
+	}
+	var tables []*ast.TableName
+	switch statement := statement.(type) {
+	case *ast.CreateTableStmt:
+		tables = append(tables, statement.Table)
+	case *ast.AlterTableStmt:
+		tables = append(tables, statement.Table)
+		for _, change := range statement.Specs {
+			tables = append(tables, change.NewTable)
+		}
+	case *ast.DropTableStmt, *ast.RenameTableStmt, *ast.TruncateTableStmt, *ast.CreateIndexStmt, *ast.DropIndexStmt:
+		sqltext.Walk(statement, func(node ast.Node) bool {
+			table, _ := node.(*ast.TableName)
+			tables = append(tables, table)
+			return true
+		})
+	default:
+		return nil, false
+	}
+	for _, table := range tables {
+		if table != nil && table.Schema.O != "" {
+			names = append(names, s.Source.Name(table.Schema.O, table.Name.O))
+		} else if table != nil {
+			names = append(names, s.Source.Name(database, table.Name.O))
+		}
+	}
+	return names, true
+}

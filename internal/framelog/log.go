@@ -1,0 +1,61 @@
+// Package framelog carries frames from ingest to their readers, through Kafka or within one process.
+package framelog
+
+import (
+	"context"
+	"errors"
+
+	"freshet/internal/position"
+)
+
+// Record is an encoded frame.
+type Record struct {
+	Shard int
+	Data  []byte
+	// Offset is negative in a log without offsets.
+	Offset int64
+	// Rewindable means that opening the shard again would fill a gap before this record.
+	Rewindable bool
+}
+
+// Tip is how far a shard has got. Its timeline is empty if that is not known.
+type Tip struct {
+	Timeline position.Timeline
+	GTIDs    string
+}
+
+// ErrRewind, from Append, tells ingest to start again from Tips.
+var ErrRewind = errors.New("a reader needs earlier frames")
+
+// Reader reads one shard in order.
+type Reader interface {
+	// Next waits for at least one record.
+	Next(ctx context.Context) ([]Record, error)
+	// Done notes, for monitoring only, that the records before an offset are applied.
+	Done(next int64)
+	Close()
+}
+
+// Opener starts reading a shard at an offset or, if the log lacks that, at its last record.
+type Opener func(offset int64) (Reader, error)
+
+// ShardFunc works on a shard until ctx ends.
+type ShardFunc func(ctx context.Context, shard int, open Opener)
+
+// Log is the same to its users whether or not there is a broker.
+type Log interface {
+	// Tips returns where each shard ends. Ingest calls it before it appends.
+	Tips(ctx context.Context) ([]Tip, error)
+	// Append returns once the records, at most one for each shard, are safe. After an error any may be in the log.
+	Append(ctx context.Context, records []Record) error
+	// Share calls work for each shard while this process is its one projector. It returns on a failure or when ctx ends.
+	Share(ctx context.Context, joined func(), work ShardFunc) error
+	// Follow calls work for every shard, whoever else reads it. It returns as Share does.
+	Follow(ctx context.Context, work ShardFunc) error
+	// DeadLetter keeps a record that could not be applied.
+	DeadLetter(ctx context.Context, record Record, reason error) error
+	Close()
+}
+
+// batchBytes bounds what Next gathers, and with it how long one call holds Redis.
+const batchBytes = 256 << 10

@@ -1,0 +1,141 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"freshet/internal/frame"
+	"freshet/internal/position"
+)
+
+// State is a shard's progress. It lives beside the entries, so it goes back with them after a failover.
+type State struct {
+	// Timeline is empty if there is no state.
+	Timeline position.Timeline
+	Cursor   position.Position
+	FreshAt  time.Time
+	GTIDs    string
+	// Offset is that of the next frame, or negative in a log without offsets.
+	Offset int64
+
+	views string
+}
+
+// Covers reports whether the shard follows all of the views.
+func (s State) Covers(ids []string) bool {
+	covered := strings.Fields(s.views)
+	return !slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(covered, id) })
+}
+
+var stateFields = []string{"timeline", "cursor", "fresh_at", "offset", "gtids", "views"}
+
+func parseState(fields []any) State {
+	text := func(i int) (value string) {
+		if i < len(fields) {
+			value, _ = fields[i].(string)
+		}
+		return value
+	}
+	cursor, cursorErr := strconv.ParseInt(text(1), 10, 64)
+	freshAt, freshErr := strconv.ParseInt(text(2), 10, 64)
+	if text(0) == "" || cursorErr != nil || freshErr != nil {
+		return State{Offset: -1}
+	}
+	state := State{position.Timeline(text(0)), position.Position(cursor), time.UnixMilli(freshAt), text(4), -1, text(5)}
+	if offset := text(3); offset != "" {
+		state.Offset, _ = strconv.ParseInt(offset, 10, 64)
+	}
+	return state
+}
+
+// State reads one shard's state.
+func (s *Store) State(ctx context.Context, shard int) (State, error) {
+	fields, err := s.client.HMGet(ctx, s.keys.state(shard), stateFields...).Result()
+	if redis.HasErrorPrefix(err, "WRONGTYPE") {
+		err = nil
+	}
+	return parseState(fields), s.explain(err)
+}
+
+// DropShard voids every entry of a shard.
+func (s *Store) DropShard(ctx context.Context, shard int) error {
+	return s.explain(s.client.Del(ctx, s.keys.state(shard)).Err())
+}
+
+// Step is a frame's place in its log.
+type Step struct {
+	// Expected is the offset that the state must have, and Next the one that it gets. Next is
+	// negative in a log without offsets.
+	Expected, Next int64
+	// Rewindable makes a gap an ErrMoved, instead of voiding the shard.
+	Rewindable bool
+}
+
+// ErrMoved means that the shard's state is not where the reader of the log is.
+var ErrMoved = errors.New("the shard's state has moved")
+
+// Applied is what a frame did.
+type Applied struct {
+	// Reset means that the frame did not continue the shard's state, which voided its entries.
+	Reset bool
+	// Drifted counts lists dropped because they lacked a row that a change said they had.
+	Drifted int
+	// Lost has a change for each key whose entry was dropped, or whose load was overtaken.
+	Lost []*frame.Change
+}
+
+// Apply applies a frame in one atomic call. Sending it twice does no harm.
+func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step) (Applied, error) {
+	expected := ""
+	if step.Next >= 0 {
+		expected = strconv.FormatInt(step.Expected, 10)
+	}
+	groups := groupByKey(f.Changes)
+	keys := append(make([]string, 0, 1+len(groups)), s.keys.state(shard))
+	args := append(make([]any, 0, 11+2*len(groups)+3*len(f.Changes)),
+		expected, step.Next, flag(step.Rewindable), randomID(), string(f.Timeline), int64(f.From), int64(f.To),
+		f.GTIDs, f.FreshAt, strings.Join(f.Views, " "), strings.Join(f.Resets, " "))
+	for _, group := range groups {
+		keys, args = append(keys, s.keys.entry(shard, group[0].View, group[0].Key)), append(args, group[0].View, len(group))
+		for _, change := range group {
+			before := []byte(change.Before)
+			if change.Force {
+				before = []byte("!")
+			}
+			args = append(args, int64(change.At), before, []byte(change.After))
+		}
+	}
+	reply, err := applyScript.Run(ctx, s.client, keys, args...).Slice()
+	if err != nil {
+		return Applied{}, s.explain(err)
+	}
+	if reply[0] == "moved" && (step.Next < 0 || reply[1] != step.Next) { // at Next, a first sending got through
+		return Applied{}, ErrMoved
+	}
+	applied := Applied{Reset: reply[0] == "reset", Drifted: int(reply[2].(int64))}
+	for _, lost := range reply[3:] {
+		applied.Lost = append(applied.Lost, groups[lost.(int64)][0])
+	}
+	return applied, nil
+}
+
+// groupByKey lets the script read and write each entry's header once.
+func groupByKey(changes []frame.Change) (groups [][]*frame.Change) {
+	places := make(map[[2]string]int, len(changes))
+	for i := range changes {
+		key := [2]string{changes[i].View, changes[i].Key}
+		place, seen := places[key]
+		if !seen {
+			place, groups = len(groups), append(groups, nil)
+			places[key] = place
+		}
+		groups[place] = append(groups[place], &changes[i])
+	}
+	return groups
+}

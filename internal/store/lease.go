@@ -1,0 +1,99 @@
+package store
+
+import (
+	"context"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"freshet/internal/config"
+	"freshet/internal/position"
+	"freshet/internal/source"
+	"freshet/internal/view"
+)
+
+// Lease is the right to install one load of one key.
+type Lease struct {
+	// Fence is the position that the load must have, as of when the lease was granted.
+	Fence position.Position
+
+	view     *view.View
+	key      view.Key
+	timeline position.Timeline
+	holder   string
+}
+
+// NewLease returns a lease that is not yet held.
+func NewLease(v *view.View, key view.Key, timeline position.Timeline) *Lease {
+	return &Lease{view: v, key: key, timeline: timeline, holder: randomID()}
+}
+
+// Need says why a key should be loaded.
+type Need struct {
+	// Seen is the entry that did not do, or nil if there was none.
+	Seen *Entry
+	// Short means that it had too few rows; otherwise it was too old.
+	Short bool
+}
+
+// Grant is the answer to Acquire.
+type Grant string
+
+// The answers.
+const (
+	Granted Grant = "granted"
+	// Busy: someone else is loading the key.
+	Busy Grant = "busy"
+	// Present: there is another entry than the one seen.
+	Present Grant = "present"
+	// Refused: the shard does not follow the view, or the entry already has all the rows that it may.
+	Refused Grant = "refused"
+)
+
+func (s *Store) leaseKeys(lease *Lease) []string {
+	return []string{s.keys.state(lease.key.Shard), s.keys.entry(lease.key.Shard, lease.view.ID, lease.key.ID)}
+}
+
+// Acquire tries to take the lease. Trying again with one that is held succeeds.
+func (s *Store) Acquire(ctx context.Context, lease *Lease, need Need, lifetime time.Duration) (Grant, error) {
+	seen := ""
+	if need.Seen != nil {
+		seen = strconv.FormatInt(need.Seen.LoadedAt.UnixMicro(), 10)
+	}
+	reply, err := s.runShared(ctx, scriptCall{leaseScript, s.leaseKeys(lease),
+		[]any{string(lease.timeline), lease.view.ID, lease.holder, lifetime.Milliseconds(), seen, flag(need.Short)}})
+	if err != nil {
+		return "", err
+	}
+	lease.Fence = position.Position(reply.([]any)[1].(int64))
+	return Grant(reply.([]any)[0].(string)), nil
+}
+
+// Install ends the lease, and stores a load of the view's Window unless a change has overtaken it.
+// The entry does not expire before notBefore, which may be zero.
+func (s *Store) Install(ctx context.Context, lease *Lease, loaded *view.Loaded, notBefore time.Time) (installed bool, err error) {
+	lo := loaded.Lo
+	if loaded.Timeline != lease.timeline || loaded.Misordered {
+		lo = -1
+	}
+	var ttl, renewAt int64
+	if declared := time.Duration(lease.view.Spec.TTL); lease.view.Spec.TTL != config.Never {
+		// Entries that were loaded together must not expire together.
+		lifetime := max(declared, time.Until(notBefore)) + rand.N(declared/5)
+		ttl, renewAt = lifetime.Milliseconds(), time.Now().Add(lifetime-declared/5).UnixMilli()
+	}
+	args := append(make([]any, 0, 12+len(loaded.Rows.Rows)),
+		string(lease.timeline), lease.view.ID, lease.holder, int64(lo), int64(loaded.Hi), lease.view.Keep,
+		flag(loaded.Complete), flag(loaded.Doubtful), loaded.At.UnixMicro(), renewAt, ttl, lease.key.Text)
+	for _, row := range loaded.Rows.Rows {
+		args = append(args, string(row))
+	}
+	reply, err := s.runShared(ctx, scriptCall{installScript, s.leaseKeys(lease), args})
+	return reply == int64(1), err
+}
+
+// Release ends the lease without a load.
+func (s *Store) Release(ctx context.Context, lease *Lease) error {
+	_, err := s.Install(ctx, lease, &view.Loaded{Moment: source.Moment{At: time.Now()}}, time.Time{})
+	return err
+}

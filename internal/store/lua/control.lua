@@ -1,0 +1,36 @@
+-- Reports in for one process. Returns its share of the loads that may run at once, the database
+-- switch, and whether the share is its fair one.
+
+local key = KEYS[1]
+local process, limit, share, running, switchedAt, switch = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5], ARGV[6]
+local SILENT, SETTLING = 5000, 600
+local clock = redis.call('TIME')
+local time = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local control, processes, taken = {}, 1, 0
+local fields = redis.call('HGETALL', key)
+for i = 1, #fields, 2 do
+  local held, seenAt = string.match(fields[i + 1], '^(%d+)@(%d+)$')
+  if not held then
+    control[fields[i]] = fields[i + 1]
+  elseif time - seenAt > SILENT then
+    redis.call('HDEL', key, fields[i])
+  elseif fields[i] ~= process then
+    processes, taken = processes + 1, taken + held
+  end
+end
+
+-- Processes remember the switch, so it outlives a Redis that is emptied.
+if tonumber(switchedAt) > tonumber(control.switched_at or 0) then
+  control.switched_at, control.switch = switchedAt, switch
+  redis.call('HSET', key, 'switched_at', switchedAt, 'switch', switch)
+end
+
+local fair = math.max(1, math.floor(limit / processes))
+local granted = math.max(0, math.min(fair, limit - taken))
+if time - (control.created_at or time) < SETTLING then -- others may hold shares that they have not reported again
+  granted = math.min(granted, share)
+end
+-- The old share counts until the process has heard of the new one.
+redis.call('HSET', key, process, string.format('%d@%d', math.max(granted, share, running), time), 'created_at', control.created_at or time)
+return { granted, control.switched_at or '0', control.switch or 'on', granted == fair and 1 or 0 }

@@ -1,0 +1,94 @@
+-- Shared by the scripts that follow it.
+--
+-- An entry or a lease is one sorted set, so that eviction takes all of it or none. Its rows (or a
+-- lease's buffered changes) all score 0, which sorts them by their bytes. Its header sorts last and
+-- scores `ver`: a load may replace it only if it saw all changes up to that position.
+
+local call = redis.call
+local BUFFERED_CHANGES, BUFFERED_BYTES = 1000, 65536
+
+local function now()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- Returns the header of what the key holds, if that is of the epoch.
+local function readHeader(key, epoch)
+  local top = redis.pcall('ZRANGE', key, -1, -1, 'WITHSCORES')
+  if not top[1] then return nil end
+  local kind, found, lo, hi, keep, complete, hidden, loadedAt, renewAt, holder, heldUntil, text =
+    string.match(top[1], '^~(%u) (%S+) (%d+) (%d+) (%d+) (%d) (%d) (%d+) (%d+) (%S+) (%d+) (.*)$')
+  if not found or found ~= epoch then return nil end
+  return {
+    stored = top[1], kind = kind, epoch = epoch, ver = tonumber(top[2]), lo = tonumber(lo), hi = tonumber(hi),
+    keep = tonumber(keep), complete = complete, hidden = hidden, loadedAt = loadedAt, renewAt = renewAt,
+    holder = holder, heldUntil = tonumber(heldUntil), text = text,
+  }
+end
+
+local function writeHeader(key, h)
+  local header = h.stored
+  if h.edited then
+    header = string.format('~%s %s %d %d %d %s %s %s %s %s %d ', h.kind, h.epoch, h.lo, h.hi, h.keep,
+      h.complete, h.hidden, h.loadedAt, h.renewAt, h.holder, h.heldUntil) .. h.text
+  end
+  call('ZADD', key, h.ver, header)
+  if h.stored and h.stored ~= header then call('ZREM', key, h.stored) end
+end
+
+-- The bound just above every row with this row's sort key.
+local function above(row)
+  return '(' .. string.sub(row, 1, string.find(row, ' ', 1, true) - 1) .. '!'
+end
+
+-- Lua's own comparison of strings follows the locale, so Redis compares.
+local function inside(key, h, bound)
+  return h.complete == '1' or call('ZLEXCOUNT', key, '-', bound) > 0
+end
+
+-- Applies a row change to a list's window. Returns false if a row that must be there is not.
+local function moveRow(key, h, at, before, after)
+  local from, to = before ~= '' and above(before), after ~= '' and above(after)
+  local add = to and to ~= from and inside(key, h, to)
+  local removed = from and call('ZREM', key, before) == 1
+  if from and (removed or inside(key, h, from)) then
+    if not removed and at > h.hi then return false end
+    add = add or to == from
+  end
+  if add then
+    call('ZADD', key, 0, after)
+    if not removed and call('ZCARD', key) > h.keep + 1 then
+      call('ZREMRANGEBYRANK', key, 0, 0)
+      if h.complete == '1' then h.complete, h.edited = '0', true end
+    end
+  end
+  return true
+end
+
+-- Applies one change to an entry or a lease; the caller writes the header. With neither image it is
+-- an invalidation. Returns 'dropped' or 'drifted' if the key is gone, and 'fenced' if a load may be lost.
+local function change(key, h, at, before, after)
+  local invalidation = before == '' and after == ''
+  if h.kind == 'L' then
+    local buffered = call('ZCARD', key) - 1
+    if invalidation or buffered >= BUFFERED_CHANGES or #before + #after > BUFFERED_BYTES then
+      h.ver = math.max(h.ver, at)
+      return 'fenced'
+    end
+    call('ZADD', key, 0, string.format('%04d', buffered) .. cmsgpack.pack(at, before, after))
+  elseif at > h.lo then
+    if invalidation or not moveRow(key, h, at, before, after) then
+      call('UNLINK', key)
+      return invalidation and 'dropped' or 'drifted'
+    end
+    h.ver = math.max(h.ver, at)
+    -- The load may already have held this change, and later ones: the rows are a mixture until hi.
+    if at <= h.hi and h.hidden == '0' then h.hidden, h.edited = '1', true end
+  end
+end
+
+-- Returns a view's epoch and the shard's cursor, if the state is of the timeline.
+local function readEpoch(stateKey, timeline, view)
+  local state = redis.pcall('HMGET', stateKey, 'timeline', 'cursor', 'e:' .. view)
+  if state[1] == timeline then return state[3], tonumber(state[2]) end
+end

@@ -1,0 +1,130 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"freshet/internal/position"
+	"freshet/internal/view"
+)
+
+// Entry is a key's cached rows, from where a page starts.
+type Entry struct {
+	view.Rows
+	// Lo and Hi bound its load.
+	Lo, Hi position.Position
+	// Hidden entries are a mixture of moments until the shard's cursor reaches Hi.
+	Hidden   bool
+	LoadedAt time.Time
+	// RenewAt is when a read should load it again, shortly before it expires; zero for never.
+	RenewAt time.Time
+}
+
+// Snapshot is an entry and its shard's state, read in one atomic step.
+type Snapshot struct {
+	State
+	// Covered means that the shard follows this version of the view.
+	Covered bool
+	// Entry is nil if it is absent, void or only leased.
+	Entry *Entry
+}
+
+type readRequest struct {
+	view *view.View
+	key  view.Key
+	page view.Page
+}
+
+type readResult struct {
+	state        *redis.SliceCmd
+	header, rows *redis.StringSliceCmd
+}
+
+// Read fetches as much of an entry as the page can need.
+func (s *Store) Read(ctx context.Context, v *view.View, key view.Key, page view.Page) (Snapshot, error) {
+	result, err := s.reads.Do(ctx, readRequest{v, key, page})
+	if err != nil {
+		return Snapshot{}, s.explain(err)
+	}
+	if err := cmp.Or(result.state.Err(), result.header.Err(), result.rows.Err()); err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE") {
+		return Snapshot{}, s.explain(err)
+	}
+	fields := result.state.Val()
+	if len(fields) == 0 {
+		return Snapshot{}, nil
+	}
+	snapshot := Snapshot{State: parseState(fields[1:])}
+	epoch, _ := fields[0].(string)
+	if snapshot.Covered = epoch != "" && snapshot.Timeline != ""; snapshot.Covered && len(result.header.Val()) == 1 {
+		snapshot.Entry = parseHeader(result.header.Val()[0], epoch)
+	}
+	if entry := snapshot.Entry; entry != nil {
+		entry.Rows.Rows = make([]view.Row, len(result.rows.Val()))
+		for i, row := range result.rows.Val() {
+			entry.Rows.Rows[i] = view.Row(row)
+		}
+		entry.Complete = entry.Complete && len(entry.Rows.Rows) != fetchCount(page)
+	}
+	return snapshot, nil
+}
+
+// fetchCount is one more than the page, to learn whether it is the last; a filter needs every row.
+func fetchCount(page view.Page) int {
+	if len(page.Filters) > 0 {
+		return -1
+	}
+	return page.Limit + 1
+}
+
+func (s *Store) readAll(requests []readRequest) ([]readResult, error) {
+	ctx, transaction := context.Background(), s.client.TxPipeline()
+	results := make([]readResult, len(requests))
+	for i, r := range requests {
+		key := s.keys.entry(r.key.Shard, r.view.ID, r.key.ID)
+		rows := []any{"zrangebylex", key, "(" + r.page.After + "~", "(~", "limit", 0, fetchCount(r.page)}
+		switch {
+		case r.view.Descending():
+			rows[0], rows[2], rows[3] = "zrevrangebylex", "("+cmp.Or(r.page.After, "~"), "-"
+		case r.page.After == "":
+			rows[2] = "-"
+		}
+		results[i] = readResult{
+			state:  transaction.HMGet(ctx, s.keys.state(r.key.Shard), "e:"+r.view.ID, "timeline", "cursor", "fresh_at"),
+			header: transaction.ZRange(ctx, key, -1, -1),
+			rows:   redis.NewStringSliceCmd(ctx, rows...),
+		}
+		_ = transaction.Process(ctx, results[i].rows) // only queues it
+	}
+	if _, err := transaction.Exec(ctx); err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE") {
+		return nil, err
+	}
+	return results, nil
+}
+
+// parseHeader reads what lua/entry.lua writes, and returns nil unless it is an entry of the epoch.
+func parseHeader(header, epoch string) *Entry {
+	fields := strings.SplitN(header, " ", 12)
+	if len(fields) != 12 || fields[0] != "~E" || fields[1] != epoch {
+		return nil
+	}
+	var numbers [7]int64 // lo, hi, keep, complete, hidden, loadedAt, renewAt
+	for i := range numbers {
+		var err error
+		if numbers[i], err = strconv.ParseInt(fields[2+i], 10, 64); err != nil {
+			return nil
+		}
+	}
+	entry := &Entry{
+		Rows: view.Rows{Complete: numbers[3] == 1}, Lo: position.Position(numbers[0]), Hi: position.Position(numbers[1]),
+		Hidden: numbers[4] == 1, LoadedAt: time.UnixMicro(numbers[5]),
+	}
+	if numbers[6] != 0 {
+		entry.RenewAt = time.UnixMilli(numbers[6])
+	}
+	return entry
+}
