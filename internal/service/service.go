@@ -1,0 +1,131 @@
+// Package service wires the roles into one process.
+package service
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/sync/errgroup"
+
+	"freshet/ingest"
+	"freshet/internal/config"
+	"freshet/internal/fill"
+	"freshet/internal/framelog"
+	"freshet/internal/health"
+	"freshet/internal/listener"
+	"freshet/internal/source"
+	"freshet/internal/store"
+	"freshet/internal/view"
+	"freshet/projector"
+	"freshet/readapi"
+)
+
+// Roles are all that a process can be given.
+var Roles = []string{ingest.Part, projector.Part, readapi.Part}
+
+// Service is the clients that roles and commands share.
+type Service struct {
+	config   *config.Config
+	log      *slog.Logger
+	board    *health.Board
+	registry *prometheus.Registry
+
+	Source  *source.Source
+	Catalog *view.Catalog
+	Store   *store.Store
+	// Kafka is nil in a process that has no broker.
+	Kafka  *framelog.Kafka
+	frames framelog.Log
+	gate   *fill.Gate
+	filler *fill.Filler
+}
+
+// New connects to nothing yet.
+func New(cfg *config.Config, log *slog.Logger) (s *Service, err error) {
+	s = &Service{config: cfg, log: log, board: health.NewBoard(log), registry: prometheus.NewRegistry()}
+	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if s.Source, err = source.Open(cfg); err != nil {
+		return nil, err
+	}
+	if s.Store, err = store.Open(cfg); err != nil {
+		s.Source.Close()
+		return nil, err
+	}
+	s.Catalog, s.frames = view.NewCatalog(cfg, s.Source, s.board), framelog.NewMemory(s.Store, cfg.Shards)
+	if cfg.Kafka != nil {
+		s.Kafka = framelog.NewKafka(cfg)
+		s.frames = s.Kafka
+	}
+	s.gate = fill.NewGate(cfg.Loads, s.Store)
+	s.filler = fill.NewFiller(fill.NewLoader(s.Source, s.Catalog, s.gate, s.registry), s.Source, s.Store)
+	return s, nil
+}
+
+// Close closes the clients.
+func (s *Service) Close() {
+	s.frames.Close()
+	s.Store.Close()
+	s.Source.Close()
+}
+
+// Run runs the roles until ctx ends. It fails only on what waiting would not cure.
+func (s *Service) Run(ctx context.Context, roles []string) error {
+	has := func(role string) bool { return slices.Contains(roles, role) }
+	admin, err := listener.Open(ctx, "admin", s.config.Admin)
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	var api net.Listener
+	if has(readapi.Part) {
+		if api, err = listener.Open(ctx, "api", s.config.API); err != nil {
+			return err
+		}
+		defer api.Close()
+	}
+	for _, role := range roles {
+		s.board.Expect(role)
+	}
+
+	group, running := errgroup.WithContext(ctx)
+	start := func(run func(context.Context)) { group.Go(func() error { run(running); return nil }) }
+	group.Go(func() error { return s.serveAdmin(running, admin) })
+	group.Go(func() error {
+		loads := has(readapi.Part) || has(projector.Part) && s.config.HasEagerView()
+		if err := s.preflight(running, roles, loads || has(ingest.Part)); err != nil {
+			return err
+		}
+		s.log.Info("started", "roles", roles, "admin", admin.Addr().String(), "kafka", s.Kafka != nil)
+		if loads || has(ingest.Part) {
+			start(func(ctx context.Context) { s.Source.Watch(ctx, s.board) })
+			start(s.Catalog.Watch)
+		}
+		if loads {
+			start(func(ctx context.Context) { s.gate.Run(ctx, s.board) })
+		}
+		if has(ingest.Part) {
+			start(ingest.Ingest{Config: s.config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Board: s.board, Log: s.log, Registry: s.registry}.Run)
+		}
+		if has(projector.Part) {
+			start(projector.Projector{Frames: s.frames, Store: s.Store, Filler: s.filler, Catalog: s.Catalog, Board: s.board, Log: s.log, Registry: s.registry}.Run)
+		}
+		return nil
+	})
+	if has(readapi.Part) { // it answers 503 until MySQL has been reached
+		group.Go(func() error {
+			return readapi.API{
+				Config: s.config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Gate: s.gate, Filler: s.filler,
+				Frames: s.frames, Board: s.board, Log: s.log, Registry: s.registry,
+			}.Run(running, api)
+		})
+	}
+	if err := group.Wait(); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}

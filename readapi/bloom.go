@@ -1,0 +1,219 @@
+package readapi
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bits-and-blooms/bloom/v3"
+
+	"freshet/internal/frame"
+	"freshet/internal/framelog"
+	"freshet/internal/health"
+	"freshet/internal/position"
+	"freshet/internal/source"
+	"freshet/internal/view"
+)
+
+const (
+	// A full filter has 11 bits a key. With half as much again to grow into, that is about 2.1 bytes.
+	falsePositives  = 0.005
+	smallestFilter  = 10_000
+	bloomCheckEvery = 200 * time.Millisecond
+	// scanLimit ends a scan whose connection has gone dead.
+	scanLimit = 30 * time.Minute
+)
+
+var errNotFollowing = errors.New("the log does not cover the view yet")
+
+// blooms knows which keys have no rows, so that reads of them reach neither Redis nor MySQL.
+type blooms struct {
+	*API
+	followers []follower
+	views     map[string]*bloomView
+}
+
+// bloomView has the filter that answers, and the one that will replace it. The log feeds both.
+type bloomView struct {
+	current, next atomic.Pointer[filter]
+}
+
+type filter struct {
+	viewID   string
+	capacity int
+	// epochs are the followers' when the scan began, and scan is its moment.
+	epochs []uint64
+	scan   source.Moment
+
+	mu   sync.RWMutex
+	bits *bloom.BloomFilter
+	keys int
+}
+
+func newBlooms(api *API) *blooms {
+	b := &blooms{API: api, followers: make([]follower, api.Config.Shards), views: map[string]*bloomView{}}
+	for name, spec := range api.Config.Views {
+		if spec.Bloom {
+			b.views[name] = &bloomView{}
+		}
+	}
+	return b
+}
+
+func newFilter(viewID string, keys int) *filter {
+	capacity := max(smallestFilter, keys+keys/2)
+	return &filter{viewID: viewID, capacity: capacity, bits: bloom.NewWithEstimates(uint(capacity), falsePositives)}
+}
+
+func (f *filter) add(keyID string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.bits.TestOrAddString(keyID) {
+		f.keys++
+	}
+}
+
+func (f *filter) mayHold(keyID string) bool {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.bits.TestString(keyID)
+}
+
+func (f *filter) count() int {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.keys
+}
+
+// absent reports whether the key surely has no rows, as recently as the read needs.
+func (b *blooms) absent(r *read, key view.Key) (position.Token, bool) {
+	filters := b.views[r.view.Name]
+	if filters == nil {
+		return position.Token{}, false
+	}
+	// In this order: a filter has every key up to a cursor that was read while it was current.
+	f, shard := filters.current.Load(), b.followers[key.Shard].progress(r.view.ID)
+	if f == nil || f.viewID != r.view.ID || f.epochs[key.Shard] != shard.epoch || !b.inTimeline(r, shard.timeline) ||
+		shard.cursor < r.minimum.Position || time.Since(shard.freshAt) > b.Config.MaxStaleness ||
+		f.mayHold(key.ID) || filters.current.Load() != f {
+		return position.Token{}, false
+	}
+	return position.Token{Timeline: shard.timeline, Position: max(f.scan.Hi, shard.cursor)}, true
+}
+
+func (b *blooms) run(ctx context.Context) {
+	if len(b.views) == 0 {
+		return
+	}
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for name := range b.views {
+		wg.Go(func() { b.maintain(ctx, name) })
+	}
+	// Without the log a filter only stops answering, so none of this bears on readiness.
+	const part = "bloom filters"
+	b.Board.Note(part, nil)
+	_ = b.Board.Retry(ctx, part, func() error {
+		return b.Frames.Follow(ctx, func(ctx context.Context, shard int, open framelog.Opener) {
+			b.Board.Report(part, nil)
+			for offset := int64(-1); ctx.Err() == nil; _ = health.Pause(ctx, bloomCheckEvery) {
+				_ = b.followers[shard].follow(ctx, open, &offset, b.changed)
+			}
+		})
+	})
+}
+
+func (b *blooms) changed(change *frame.Change) {
+	if filters := b.views[view.NameOf(change.View)]; filters != nil {
+		// In this order: a build sets current before it clears next.
+		for _, f := range [...]*filter{filters.next.Load(), filters.current.Load()} {
+			if f != nil && f.viewID == change.View {
+				f.add(change.Key)
+			}
+		}
+	}
+}
+
+func (b *blooms) maintain(ctx context.Context, name string) {
+	for pause := bloomCheckEvery; health.Pause(ctx, pause) == nil; {
+		pause = bloomCheckEvery
+		v, err := b.Catalog.View(name)
+		if err != nil || !b.outdated(v) {
+			continue
+		}
+		began := time.Now()
+		if err := b.build(ctx, v); err != nil && ctx.Err() == nil {
+			b.Log.Debug("a Bloom filter was not built", "view", name, "cause", err)
+		}
+		pause += 4 * time.Since(began) // however often the view is reset, MySQL mostly rests
+	}
+}
+
+func (b *blooms) outdated(v *view.View) bool {
+	f := b.views[v.Name].current.Load()
+	if f == nil || f.viewID != v.ID || f.count() > f.capacity || time.Since(f.scan.At) > b.Config.Repair.Every {
+		return true
+	}
+	for shard, epoch := range f.epochs {
+		if b.followers[shard].progress(v.ID).epoch != epoch {
+			return true
+		}
+	}
+	return false
+}
+
+// mark returns each follower's epoch, and the position that a scan must have to meet them all.
+func (b *blooms) mark(v *view.View) (epochs []uint64, furthest position.Token, err error) {
+	furthest.Timeline = b.Source.Identity().Timeline
+	for shard := range b.followers {
+		at := b.followers[shard].progress(v.ID)
+		if at.epoch == 0 || at.timeline != furthest.Timeline {
+			return nil, furthest, errNotFollowing
+		}
+		epochs, furthest.Position = append(epochs, at.epoch), max(furthest.Position, at.cursor)
+	}
+	return epochs, furthest, nil
+}
+
+func (b *blooms) build(ctx context.Context, v *view.View) error {
+	if _, _, err := b.mark(v); err != nil {
+		return err
+	}
+	leave, err := b.Gate.Enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	ctx, cancel := context.WithTimeout(ctx, scanLimit)
+	defer cancel()
+
+	filters, keys := b.views[v.Name], 0
+	if previous := filters.current.Load(); previous != nil && previous.count() <= previous.capacity {
+		keys = previous.count()
+	} else if keys, err = v.CountKeys(ctx, b.Source); err != nil {
+		return err
+	}
+	f := newFilter(v.ID, keys)
+	filters.next.Store(f)
+	defer filters.next.Store(nil)
+	var furthest position.Token
+	if f.epochs, furthest, err = b.mark(v); err != nil {
+		return err
+	}
+	if err := b.Source.Await(ctx, furthest); err != nil {
+		return err
+	}
+	if f.scan, err = v.ScanKeys(ctx, b.Source, func(key view.Key) { f.add(key.ID) }); err != nil {
+		return err
+	}
+	if f.scan.Timeline != furthest.Timeline {
+		return errNotFollowing
+	}
+	filters.current.Store(f)
+	b.metrics.bloomBuilds.WithLabelValues(v.Name).Inc()
+	b.metrics.bloomKeys.WithLabelValues(v.Name).Set(float64(f.count()))
+	b.metrics.bloomBytes.WithLabelValues(v.Name).Set(float64(f.bits.Cap() / 8))
+	return nil
+}

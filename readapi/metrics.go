@@ -1,0 +1,40 @@
+package readapi
+
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"freshet/internal/view"
+)
+
+type metrics struct {
+	// reads is resolved ahead, because finding labels would cost a hit more than its own work.
+	reads                 map[string]*[len(outcomes)]prometheus.Counter
+	refusals, bloomBuilds *prometheus.CounterVec
+	bloomKeys, bloomBytes *prometheus.GaugeVec
+}
+
+func newMetrics(registry prometheus.Registerer, catalog *view.Catalog) *metrics {
+	factory, byView := promauto.With(registry), []string{"view"}
+	m := &metrics{
+		reads:       map[string]*[len(outcomes)]prometheus.Counter{},
+		refusals:    factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_request_errors_total", Help: "Requests answered with a problem."}, []string{"status"}),
+		bloomBuilds: factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_bloom_builds_total", Help: "Bloom filters built."}, byView),
+		bloomKeys:   factory.NewGaugeVec(prometheus.GaugeOpts{Name: "freshet_bloom_keys", Help: "Keys in a Bloom filter when it was built."}, byView),
+		bloomBytes:  factory.NewGaugeVec(prometheus.GaugeOpts{Name: "freshet_bloom_bytes", Help: "Size of a Bloom filter."}, byView),
+	}
+	reads := factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_reads_total", Help: "Keys read, by how they were answered."}, []string{"view", "result"})
+	for name := range catalog.Specs() {
+		m.reads[name] = new([len(outcomes)]prometheus.Counter)
+		for i, outcome := range outcomes {
+			m.reads[name][i] = reads.WithLabelValues(name, outcome.name)
+		}
+	}
+	return m
+}
+
+func (m *metrics) answered(v *view.View, how outcome) { m.reads[v.Name][how].Inc() }
+
+func (m *metrics) refused(status int) { m.refusals.WithLabelValues(strconv.Itoa(status)).Inc() }

@@ -1,0 +1,134 @@
+package readapi
+
+import (
+	"context"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"freshet/internal/config"
+	"freshet/internal/position"
+	"freshet/internal/view"
+)
+
+const (
+	defaultListRows = 20
+	maxListRows     = 1000
+	maxFilters      = 32
+)
+
+// read is what a request asks of each of its keys.
+type read struct {
+	view *view.View
+	page view.Page
+	// minimum is the oldest position that may answer; its timeline is empty if any may.
+	minimum position.Token
+	// grace is how much older than max_staleness an entry may be, in place of an error.
+	grace   time.Duration
+	arrived time.Time
+
+	lookup, lookupValue string
+}
+
+var staleIfError = regexp.MustCompile(`(?i)(?:^|[\s,])stale-if-error="?(\d+)`)
+
+func (a *API) parseRead(request *fasthttp.RequestCtx, name, query string, isLookup bool) (r read, err error) {
+	if r.view, err = a.Catalog.View(name); err != nil {
+		return read{}, err
+	}
+	r.arrived, r.page.Limit = time.Now(), view.MaxRows
+	if r.view.Spec.Kind == config.List {
+		r.page.Limit = defaultListRows
+	}
+	seen := make([]string, 0, 8)
+	has := func(name string) bool { return slices.Contains(seen, name) }
+	for pair := range strings.SplitSeq(query, "&") {
+		if pair == "" {
+			continue
+		}
+		parameter, escaped, _ := strings.Cut(pair, "=")
+		value, err := url.QueryUnescape(escaped)
+		switch {
+		case err != nil:
+			return read{}, badRequest("a parameter has a % that is not followed by two hex digits")
+		case has(parameter) && parameter != "where":
+			return read{}, badRequest(parameter + " is given twice")
+		}
+		if err := r.set(parameter, value); err != nil {
+			return read{}, err
+		}
+		seen = append(seen, parameter)
+	}
+	if has("by") != isLookup || has("value") != isLookup {
+		return read{}, badRequest("ask for /v1/views/{view}/{key}, or for /v1/views/{view}?by=LOOKUP&value=VALUE")
+	}
+
+	if has("consistency") {
+		// This is past any token that the source has given.
+		r.minimum, err = a.Source.Barrier(context.Background())
+	} else if directives := request.Request.Header.Peek(fasthttp.HeaderCacheControl); len(directives) > 0 && !has("token") {
+		if found := staleIfError.FindSubmatch(directives); found != nil {
+			seconds, _ := strconv.ParseUint(string(found[1]), 10, 31) // a larger number gives the largest
+			r.grace = time.Duration(seconds) * time.Second
+		}
+	}
+	return r, err
+}
+
+func (r *read) set(parameter, value string) (err error) {
+	switch parameter {
+	case "limit":
+		most := view.MaxRows
+		if r.view.Spec.Kind == config.List {
+			most = maxListRows
+		}
+		if r.page.Limit, err = strconv.Atoi(value); err != nil || r.page.Limit < 1 || r.page.Limit > most {
+			return badRequest("limit must be from 1 to " + strconv.Itoa(most))
+		}
+	case "after":
+		return about("after", r.view.Continue(&r.page, value))
+	case "where":
+		if len(r.page.Filters) == maxFilters {
+			return badRequest("there are more than " + strconv.Itoa(maxFilters) + " filters")
+		}
+		filter, err := r.view.ParseFilter(value)
+		r.page.Filters = append(r.page.Filters, filter)
+		return about("where", err)
+	case "token":
+		if r.minimum, err = position.ParseToken(value); err != nil {
+			return badRequest(err.Error())
+		}
+	case "consistency":
+		if value != "strong" {
+			return badRequest("consistency can only be strong")
+		}
+	case "by":
+		r.lookup = value
+	case "value":
+		r.lookupValue = value
+	default:
+		return badRequest("unknown parameter; " + config.Suggest(parameter, []string{"limit", "after", "where", "token", "consistency", "by", "value"}))
+	}
+	return nil
+}
+
+func parseKey(v *view.View, subject, text string) (view.Key, error) {
+	if len(text) > view.MaxKeyBytes {
+		return view.Key{}, badRequest(subject + " is longer than " + strconv.Itoa(view.MaxKeyBytes) + " bytes")
+	}
+	key, err := v.ParseKey(text)
+	return key, about(subject, err)
+}
+
+// about makes a bad value the client's problem, and leaves other errors as they are.
+func about(subject string, err error) error {
+	if view.IsBadValue(err) {
+		return badRequest(subject + " " + err.Error())
+	}
+	return err
+}
