@@ -10,11 +10,18 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
 
 const startTimeout = 2 * time.Minute
+
+// Ports are tried in turn from a random start, so that one is not handed out twice before it is used.
+var (
+	firstPort  = rand.Uint64N(1 << 32)
+	portsTried atomic.Uint64
+)
 
 // Process is a child process with a folder of its own. It can be killed and started again.
 type Process struct {
@@ -44,7 +51,7 @@ func NewProcess(name string) (*Process, error) {
 func FreeAddr() (addr string, err error) {
 	for range 100 {
 		var listener net.Listener
-		addr = "127.0.0.1:" + strconv.Itoa(10000+rand.IntN(22000))
+		addr = "127.0.0.1:" + strconv.FormatUint(10000+(firstPort+portsTried.Add(1))%22000, 10)
 		if listener, err = net.Listen("tcp", addr); err == nil {
 			return addr, listener.Close()
 		}

@@ -1,0 +1,145 @@
+package test
+
+import (
+	"bytes"
+	"fmt"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"freshet/internal/testbed"
+)
+
+// Pieces that some collation folds, expands, ignores, pads with or weighs together.
+var textPieces = strings.Split("a|A|á|Á|a\u0301|ä|ae|b|c|ch|Ch|h|d|dz|dzs|l|ll|l·|ss|ß|s|i|I|ı|İ| | |\u00a0|\t|\x00|\u200b|?|~|\\|0|é|e|E|и|й|и\u0306|Й|あ|ア|ｱ|ー|缓|存|한|เก|กเ|😀|😁|ﬁ|fi|€", "|")
+
+// TestCollations holds every collation of the server against the server's own comparisons.
+func TestCollations(t *testing.T) {
+	b := testbed.New(t)
+	b.Settings["views"] = "{v: {kind: group, table: x, key: id}}"
+	clients, random := b.Open(), testbed.Random(t, 1)
+	_, err := clients.Source.Identify(t.Context())
+	require.NoError(t, err)
+	collations := b.Select("SELECT " + flavored("collation_name", "full_collation_name") + " n FROM information_schema.collation_character_set_applicability WHERE character_set_name <> 'binary' ORDER BY 1")
+	for i, row := range collations {
+		name := strings.Trim(fmt.Sprint(row["n"]), "{}")
+		if common := strings.Contains("utf8mb4_0900_ai_ci utf8mb4_0900_as_cs utf8mb4_general_ci utf8mb4_unicode_ci utf8mb4_bin utf8mb4_uca1400_ai_ci utf8mb4_uca1400_as_cs latin1_swedish_ci gbk_chinese_ci", name); !common && i%testbed.Scale(5, 1) != 0 {
+			continue
+		}
+		var values []string
+		for id := range 80 {
+			text := textPieces[id%len(textPieces)]
+			for range random.IntN(2) * random.IntN(3) {
+				text += textPieces[random.IntN(len(textPieces))]
+			}
+			values = append(values, fmt.Sprintf("(%d, _utf8mb4 X'%x'), (%d, _utf8mb4 X'%x')", 2*id, text, 2*id+1, []string{text + " ", strings.ToUpper(text), text[:0]}[id%3]))
+		}
+		b.Exec(fmt.Sprintf("SET sql_mode = ''; DROP TABLE IF EXISTS x; CREATE TABLE x (id INT PRIMARY KEY, c VARCHAR(20) COLLATE %s); INSERT INTO x VALUES %s", name, strings.Join(values, ",")))
+		table, err := clients.Source.Describe(t.Context(), clients.Source.Name("", "x"), nil)
+		require.NoError(t, err, name)
+
+		if table.Columns[1].Collation.Erratic {
+			assert.False(t, table.Columns[1].Comparable(), name)
+			continue
+		}
+		var texts, orders []string
+		var keys [][]byte
+		rows, err := b.DB.QueryContext(t.Context(), "SELECT a.c, (SELECT GROUP_CONCAT(1 + (a.c > b.c) - (a.c < b.c) ORDER BY b.id SEPARATOR '') FROM x b) FROM x a ORDER BY a.id")
+		require.NoError(t, err)
+		for rows.Next() {
+			var text, order string
+			require.NoError(t, rows.Scan(&text, &order))
+			key, err := table.Columns[1].Collation.AppendKey(nil, text)
+			require.NoError(t, err, "%s %q", name, text)
+			texts, orders, keys = append(texts, text), append(orders, order), append(keys, key)
+		}
+		require.NoError(t, rows.Err())
+		require.NoError(t, rows.Close())
+		var unequal, misordered []string
+		for x := range keys {
+			for y := range x {
+				want, got := int(orders[x][y])-'1', bytes.Compare(keys[x], keys[y])
+				if pair := fmt.Sprintf("%+q %+q: %d", texts[x], texts[y], want); (want == 0) != (got == 0) {
+					unequal = append(unequal, pair)
+				} else if want != got {
+					misordered = append(misordered, pair)
+				}
+			}
+		}
+		assert.Empty(t, unequal[:min(3, len(unequal))], "equality under %s", name)
+		assert.Empty(t, misordered[:min(3, len(misordered))], "order under %s", name)
+	}
+}
+
+func TestTextThatOnlyTheServerCanCompare(t *testing.T) {
+	b := testbed.New(t)
+	b.Exec("CREATE TABLE x (id INT PRIMARY KEY, k INT, c VARCHAR(9) COLLATE big5_chinese_ci); INSERT INTO x VALUES (1, 1, 'и'), (2, 1, 'й')")
+	b.Settings["views"] = "{x: {kind: group, table: x, key: c}}"
+	assert.Contains(t, findings(b)[0].Cause, "COLLATE big5_chinese_ci, which cannot be a key")
+	b.Settings["views"] = "{x: {kind: group, table: x, key: k}}"
+	n := b.Start()
+	n.Converged("x/1", "SELECT * FROM x")
+	assert.Equal(t, "fwd=bypass", n.Right("x/1?where=c.eq."+url.QueryEscape("й"), "SELECT * FROM x WHERE c = 'й'").Cache())
+}
+
+func TestSpellingsOfAKey(t *testing.T) {
+	type spellings struct {
+		column, stored string
+		same, other    []string
+		where          where
+	}
+	cases := []spellings{
+		{column: "INT", stored: "7", same: []string{"7", "007", "+7", "7.0"}, other: []string{"7.5", "-7", "70", "99999999999999999999999"}},
+		{column: "BIGINT UNSIGNED", stored: "9007199254740993", same: []string{"9007199254740993"}, other: []string{"9007199254740992", "-1"}},
+		{column: "DECIMAL(6,2)", stored: "-0.5", same: []string{"-0.50", "-.5", "-00.500"}, other: []string{"0.5", "-0.504"}},
+		{column: "BIT(9)", stored: "257", same: []string{"257", "0257"}, other: []string{"1", "769", "-1"}},
+		{column: "YEAR", stored: "2031", same: []string{"2031"}, other: []string{"1031", "0"}},
+		{column: "VARCHAR(9) COLLATE utf8mb4_general_ci", stored: "'Kim'", same: []string{"Kim", "kim", "Kim ", "KÍM"}, other: []string{" Kim", "Kim\x00", ""}},
+		{column: "VARCHAR(9) COLLATE utf8mb4_0900_ai_ci", stored: "'Maß'", same: []string{"Maß", "mass", "Mäss"}, other: []string{"Maß "}, where: onMySQL},
+		{column: "VARCHAR(9) COLLATE utf8mb4_uca1400_ai_ci", stored: "'Maß'", same: []string{"Maß", "mass", "Mäss "}, other: []string{"Mas"}, where: onMariaDB},
+		{column: "VARCHAR(9) COLLATE utf8mb4_bin", stored: "'Kim'", same: []string{"Kim", "Kim "}, other: []string{"kim", "Kím"}},
+		{column: "CHAR(9) COLLATE latin1_swedish_ci", stored: "'é?'", same: []string{"é?", "E? "}, other: []string{"é"}},
+		{column: "VARCHAR(9) CHARSET gbk", stored: "'缓a'", same: []string{"缓a", "缓A"}, other: []string{"存a"}},
+		{column: "VARCHAR(40)", stored: `CONCAT('{a}/''"\\%_ ../', CHAR(0), '?#;--')`, same: []string{"{a}/'\"\\%_ ../\x00?#;--"}, other: []string{"' OR 1=1 --", "%", "..", "batch", "{b}"}},
+		{column: "VARCHAR(9)", stored: "''", same: []string{""}, other: []string{"0"}},
+		{column: "ENUM('2','1','x')", stored: "'1'", same: []string{"1"}, other: []string{"2", "3", "x"}},
+		{column: "BINARY(4)", stored: "0xCAFE", same: []string{"yv4AAA==", "yv4AAA"}, other: []string{"yv4=", "AAAAAA=="}},
+		{column: "DATE", stored: "'2027-01-02'", same: []string{"2027-01-02", "2027-01-02T00:00:00"}, other: []string{"2027-01-02T00:00:01"}},
+		{column: "DATETIME(3)", stored: "'2027-01-02 10:00:00.120'", same: []string{"2027-01-02T10:00:00.12", "2027-01-02 10:00:00.120000"}, other: []string{"2027-01-02T10:00:00.1204"}},
+		{column: "TIMESTAMP", stored: "'2027-01-02 10:00:00'", same: []string{"2027-01-02T10:00:00Z", "2027-01-02T18:00:00+08:00"}, other: []string{"2027-01-02T10:00:00.4Z", "1900-01-01"}},
+		{column: "TIME", stored: "'-1:00:00'", same: []string{"-01:00:00", "-1:00:00.0"}, other: []string{"01:00:00", "-01:00:00.4"}},
+		{column: "UUID", stored: "'11111111-2222-4333-8444-55555555aa00'", same: []string{"11111111-2222-4333-8444-55555555AA00", "1111111122224333844455555555aa00"}, where: onMariaDB},
+		{column: "INET6", stored: "'2001:db8::'", same: []string{"2001:db8::", "2001:DB8:0::0"}, other: []string{"::"}, where: onMariaDB},
+	}
+	b := testbed.New(t)
+	var views []string
+	for i, c := range cases {
+		if c.where.applies() { // the key is also the first part of a composite primary key
+			b.Exec(fmt.Sprintf("SET time_zone = '+00:00'; CREATE TABLE x%d (k %s, part VARCHAR(3), v INT, PRIMARY KEY (k, part)); INSERT INTO x%[1]d VALUES (%[3]s, 'B', 1), (%[3]s, 'a', 1)", i, c.column, c.stored))
+			views = append(views, fmt.Sprintf("x%d: {kind: list, table: x%[1]d, key: k, order_by: v}", i))
+		}
+	}
+	b.Settings["views"] = "{" + strings.Join(views, ", ") + "}"
+	n := b.Start()
+	for i, c := range cases {
+		if !c.where.applies() {
+			continue
+		}
+		all, none := fmt.Sprintf("SELECT * FROM x%d ORDER BY v DESC, part DESC", i), fmt.Sprintf("SELECT * FROM x%d LIMIT 0", i)
+		path := func(key string) string { return fmt.Sprintf("x%d/%s", i, url.PathEscape(key)) }
+		for round := range 2 {
+			for j, key := range c.same {
+				assert.Equal(t, round+j > 0, n.Right(path(key), all).Hit(), "%s %q shares the entry", c.column, key)
+			}
+			for _, key := range c.other {
+				assert.Equal(t, round > 0, n.Right(path(key), none).Hit(), "%s %q has its own entry", c.column, key)
+			}
+			b.Exec(fmt.Sprintf("UPDATE x%d SET v = 2", i))
+			b.Sync()
+		}
+	}
+	assert.Contains(t, n.Ask("x9/"+url.PathEscape("é缓")).Body, "character set lacks", "it is not taken for é?")
+}
