@@ -27,7 +27,10 @@ const Part = "ingest"
 // rewoundSuffix marks a timeline whose GTID history was reset, so that its positions mean two things.
 const rewoundSuffix = "-rewound"
 
-var errSourceChanged = errors.New("the source has restarted, failed over or been reset")
+var (
+	errSourceChanged = errors.New("the source has restarted or failed over")
+	errRewound       = errors.New("the source lacks transactions that it has sent")
+)
 
 // Ingest follows one source. Safety depends neither on where it starts, nor on there being only one.
 type Ingest struct {
@@ -80,13 +83,16 @@ func (in *Ingest) session(ctx context.Context, resume bool) error {
 	in.metrics.sessions.Inc()
 	in.Log.Debug("following the binlog", "timeline", identity.Timeline, "position", position.Of(start))
 
-	group, ctx := errgroup.WithContext(ctx)
+	group, running := errgroup.WithContext(ctx)
 	out := newOutbox(in, identity.Timeline, start.Clone(), bindings)
-	events := newStream(ctx, in, identity, bindings, out)
+	events := newStream(running, in, identity, bindings, out)
 	defer events.close()
-	group.Go(func() error { return in.Source.Binlog(ctx, identity, start, events.handle) })
-	group.Go(func() error { return out.publish(ctx) })
-	return group.Wait()
+	group.Go(func() error { return in.Source.Binlog(running, identity, start, events.handle) })
+	group.Go(func() error { return out.publish(running) })
+	if err = group.Wait(); errors.Is(err, errRewound) {
+		return in.haltRewound(ctx, identity)
+	}
+	return err
 }
 
 // startingPoint is the lowest tip of this timeline, or else the current position. A shard that is
@@ -96,10 +102,14 @@ func (in *Ingest) startingPoint(ctx context.Context, identity *source.Identity, 
 	if err != nil {
 		return nil, err
 	}
-	start, logged, err := in.Source.Bounds(ctx, identity)
+	now, err := in.Source.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
+	if now.Timeline != identity.Timeline {
+		return nil, errSourceChanged
+	}
+	start := now.Executed
 	for _, tip := range tips {
 		if tip.Timeline == identity.Timeline+rewoundSuffix {
 			return nil, in.haltRewound(ctx, identity)
@@ -108,7 +118,7 @@ func (in *Ingest) startingPoint(ctx context.Context, identity *source.Identity, 
 		if tip.Timeline != identity.Timeline || err != nil {
 			continue
 		}
-		if !logged.Contain(set) {
+		if !now.Logged.Contain(set) {
 			return nil, in.haltRewound(ctx, identity)
 		}
 		if resume && position.Of(set) < position.Of(start) {

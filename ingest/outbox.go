@@ -3,7 +3,6 @@ package ingest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"freshet/internal/frame"
 	"freshet/internal/framelog"
 	"freshet/internal/position"
-	"freshet/internal/source"
 	"freshet/internal/view"
 )
 
@@ -86,7 +84,7 @@ func (o *outbox) add(ctx context.Context, t *transaction, views []string) error 
 	}
 	t.gtid.addTo(o.set)
 	if o.at, o.views = position.Of(o.set), views; o.at != t.at {
-		return fmt.Errorf("%w: a GTID is repeated or out of order", errSourceChanged)
+		return errRewound // the GTID is repeated
 	}
 	for _, shard := range t.touched {
 		out, changes := &o.shards[shard], &t.shards[shard]
@@ -169,8 +167,8 @@ func (o *outbox) publish(ctx context.Context) error {
 		return ctx.Err()
 	}
 	var sweep <-chan time.Time
-	var previous source.Sample
-	for next, began := allShards, time.Now(); ; {
+	watch := o.newWatch(nil)
+	for next := allShards; ; {
 		records, lagging := o.collect(next)
 		if err := o.send(ctx, records); err != nil {
 			return err
@@ -188,29 +186,17 @@ func (o *outbox) publish(ctx context.Context) error {
 			next, sweep = laggingShards, nil
 		case <-o.in.Source.Sampled():
 			next = allShards
-			if sample := o.in.Source.LastSample(); sample.At.After(began) {
-				if err := o.judge(previous, sample); err != nil {
+			if sample := o.in.Source.LastSample(); sample.At.After(watch.since) {
+				later := o.newWatch(sample.Purged)
+				if err := watch.judge(sample, later); err != nil {
 					return err
 				}
-				previous = sample
+				watch = later
 			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-}
-
-// judge notices what the binlog connection itself would not.
-func (o *outbox) judge(previous, sample source.Sample) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	switch {
-	case sample.Timeline != o.timeline, previous.Executed != nil && !sample.Executed.Contain(previous.Executed):
-		return errSourceChanged
-	case previous.Purged != nil && !o.set.Contain(previous.Purged): // a sample ago, so they are not merely on their way
-		return fmt.Errorf("%w: it lacks transactions that the server has executed", source.ErrBinlogGone)
-	}
-	return nil
 }
 
 // send resends until the log has every record. Later frames wait, so none overtakes another.

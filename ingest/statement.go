@@ -15,6 +15,9 @@ import (
 	"freshet/internal/view"
 )
 
+// withRows ends MySQL's form of CREATE TABLE ... SELECT, whose rows follow.
+const withRows = " START TRANSACTION"
+
 var (
 	// leadingComments keeps the inside of /*! and /*M!, which the server runs.
 	leadingComments = regexp.MustCompile(`^(?s:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:--\s|#)[^\n]*)*`)
@@ -55,10 +58,10 @@ func (s *stream) query(d *decoder, raw []byte) error {
 		}
 	case harmless.MatchString(statement):
 	case dataDefinition.MatchString(statement):
-		if err := s.definition(database, statement, text); err != nil {
+		if err := s.definition(database, statement, strings.TrimSuffix(text, withRows)); err != nil {
 			return err
 		}
-		if strings.HasSuffix(statement, " START TRANSACTION") { // CREATE TABLE ... SELECT, whose rows follow
+		if strings.HasSuffix(statement, withRows) {
 			s.begun, ends = true, false
 		}
 	default:
@@ -79,6 +82,9 @@ func (s *stream) statementWrite() {
 // definition resets the views whose tables a DDL statement may have touched.
 func (s *stream) definition(database, statement, text string) error {
 	spelled := words.FindAllString(strings.ToLower(versionMarks.ReplaceAllString(text, " ")), -1)
+	if strings.EqualFold(statement[:4], "CREA") && slices.Contains(spelled, "select") && !definesOnly(text) {
+		s.statementWrite() // row format logs CREATE TABLE ... SELECT without its SELECT
+	}
 	mentions := func(name string) bool { // by its ASCII words, which every client character set and quoting keeps
 		return !slices.ContainsFunc(words.FindAllString(strings.ToLower(name), -1), func(word string) bool { return !slices.Contains(spelled, word) })
 	}
@@ -106,6 +112,13 @@ func (s *stream) definition(database, statement, text string) error {
 		}
 	}
 	return nil
+}
+
+// definesOnly reports whether a CREATE statement is sure to run no SELECT.
+func definesOnly(text string) bool {
+	statement, _ := sqltext.Parse(text)
+	create, ok := statement.(*ast.CreateTableStmt)
+	return ok && create.Select == nil
 }
 
 // targets lists the tables that a statement changes, if the parser is sure to read it as the server did.

@@ -131,7 +131,7 @@ func (s *stream) begin(d *decoder, raw []byte) error {
 			last = previous.SequenceNumber
 		}
 		if event.GTID.SequenceNumber <= last {
-			return fmt.Errorf("%w: a GTID is out of order", source.ErrBinlogGone)
+			return errRewound
 		}
 		s.txn.gtid, s.begun = gtid{mariaDB: &event.GTID}, !event.IsStandalone()
 		s.txn.at += position.Position(event.GTID.SequenceNumber - last)

@@ -55,11 +55,9 @@ func (m *metrics) count(shard int, f *frame.Frame, applied store.Applied) {
 	m.fresh(shard, time.UnixMilli(f.FreshAt))
 }
 
-func (m *metrics) visible(committed []int64) {
-	for _, at := range committed {
-		if at != 0 {
-			m.commitToVisible.Observe(max(0, time.Since(time.UnixMicro(at)).Seconds()))
-		}
+func (m *metrics) visible(committedAt int64) {
+	if committedAt != 0 {
+		m.commitToVisible.Observe(max(0, time.Since(time.UnixMicro(committedAt)).Seconds()))
 	}
 }
 

@@ -3,6 +3,7 @@ package projector
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"freshet/internal/frame"
 	"freshet/internal/framelog"
+	"freshet/internal/position"
 	"freshet/internal/store"
 )
 
@@ -29,13 +31,13 @@ type shard struct {
 	parked   bool
 }
 
-func (s *shard) part() string { return "shard " + strconv.Itoa(s.number) }
+func (s *shard) name() string { return "shard " + strconv.Itoa(s.number) }
 
 // run parks the shard after a failure: its frames wait in the log while it is retried in the background.
 func (s *shard) run(ctx context.Context) {
 	defer s.metrics.forget(s.number)
 	defer s.park(false)
-	_ = s.Board.Retry(ctx, s.part(), func() (err error) {
+	_ = s.Board.Retry(ctx, s.name(), func() (err error) {
 		for err = store.ErrMoved; errors.Is(err, store.ErrMoved); {
 			err = s.follow(ctx)
 		}
@@ -50,7 +52,7 @@ func (s *shard) park(parked bool) {
 		s.metrics.parked.Inc()
 	case !parked && s.parked:
 		s.metrics.parked.Dec()
-		s.Board.Report(s.part(), nil)
+		s.Board.Report(s.name(), nil)
 	}
 	s.parked = parked
 }
@@ -90,52 +92,65 @@ func (s *shard) project(ctx context.Context, records []framelog.Record) error {
 		return ctx.Err()
 	}
 	for len(records) > 0 {
-		run, committed, err := decodeRun(records)
-		count := max(1, len(committed))
-		if err != nil {
-			err = s.setAside(ctx, records[0], nil, err)
-		} else if err = s.apply(ctx, run, records[:count]); store.IsScriptFailure(err) {
-			err = s.isolate(ctx, run, records[:count], err)
+		run, parts, unreadable := decodeRun(records)
+		var err error
+		if unreadable == nil {
+			err = s.apply(ctx, run, parts)
+		} else if err = s.retry(ctx, func() error { return s.Store.DropShard(ctx, s.number) }); err == nil { // it could touch any key
+			err = s.deadLetter(ctx, records[0], unreadable)
 		}
 		if err != nil {
 			return err
 		}
-		s.metrics.visible(committed)
-		records = records[count:]
+		records = records[max(1, len(parts)):]
 	}
 	return nil
 }
 
-// decodeRun joins the first frames into one, and returns the commit time of each that it joined.
-func decodeRun(records []framelog.Record) (run *frame.Frame, committed []int64, err error) {
-	if run, err = frame.Decode(records[0].Data); err != nil {
-		return nil, nil, err
-	}
-	committed = append(committed, run.CommittedAt)
-	for _, record := range records[1:] {
-		next, err := frame.Decode(record.Data)
-		if err != nil || !run.Extend(next) {
-			break
-		}
-		committed = append(committed, next.CommittedAt)
-	}
-	return run, committed, nil
+// part is one of the frames in a run.
+type part struct {
+	framelog.Record
+	from, to    position.Position
+	committedAt int64
 }
 
-func (s *shard) apply(ctx context.Context, f *frame.Frame, records []framelog.Record) error {
-	step := store.Step{Expected: s.expected, Next: next(records[len(records)-1]), Rewindable: records[0].Rewindable}
+// decodeRun joins the first frames into one.
+func decodeRun(records []framelog.Record) (run *frame.Frame, parts []part, err error) {
+	for _, record := range records {
+		f, err := frame.Decode(record.Data)
+		switch {
+		case run == nil && err != nil:
+			return nil, nil, err
+		case run == nil:
+			run = f
+		case err != nil || !run.Extend(f):
+			return run, parts, nil
+		}
+		parts = append(parts, part{record, f.From, f.To, f.CommittedAt})
+	}
+	return run, parts, nil
+}
+
+func (s *shard) apply(ctx context.Context, run *frame.Frame, parts []part) error {
+	step := store.Step{Expected: s.expected, Next: next(parts[len(parts)-1].Record), Rewindable: parts[0].Rewindable}
 	var applied store.Applied
 	err := s.retry(ctx, func() (err error) {
-		applied, err = s.Store.Apply(ctx, s.number, f, step)
+		applied, err = s.Store.Apply(ctx, s.number, run, step)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	s.expected = step.Next
-	s.metrics.count(s.number, f, applied)
+	s.metrics.count(s.number, run, applied)
 	s.reloads.add(applied.Lost)
-	return nil
+	for _, p := range parts {
+		s.metrics.visible(p.committedAt)
+		if slices.ContainsFunc(applied.Failed, func(c *frame.Change) bool { return p.from < c.At && c.At <= p.to }) {
+			err = errors.Join(err, s.deadLetter(ctx, p.Record, applied.Reason))
+		}
+	}
+	return err
 }
 
 func next(record framelog.Record) int64 {
@@ -156,40 +171,8 @@ func (s *shard) retry(ctx context.Context, call func() error) error {
 	}, backoff.WithContext(pauses, ctx), func(error, time.Duration) { s.metrics.retries.Inc() })
 }
 
-// isolate finds the frames at fault in a run that Redis could not apply.
-func (s *shard) isolate(ctx context.Context, run *frame.Frame, records []framelog.Record, reason error) error {
-	if len(records) == 1 {
-		return s.setAside(ctx, records[0], run, reason)
-	}
-	for i := range records {
-		single, _, err := decodeRun(records[i : i+1])
-		if err == nil {
-			err = s.apply(ctx, single, records[i:i+1])
-		}
-		if store.IsScriptFailure(err) {
-			err = s.setAside(ctx, records[i], single, err)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// setAside invalidates what a frame touches (the shard, if it cannot be read) and sends it to the dead
-// letters. If even invalidating fails, Redis was at fault after all.
-func (s *shard) setAside(ctx context.Context, record framelog.Record, f *frame.Frame, reason error) (err error) {
-	if f == nil {
-		err = s.retry(ctx, func() error { return s.Store.DropShard(ctx, s.number) })
-	} else {
-		for i := range f.Changes {
-			f.Changes[i].Before, f.Changes[i].After, f.Changes[i].Force = nil, nil, true
-		}
-		err = s.apply(ctx, f, []framelog.Record{record})
-	}
-	if err != nil {
-		return err
-	}
+// deadLetter keeps a frame whose keys have been invalidated in place of applying it.
+func (s *shard) deadLetter(ctx context.Context, record framelog.Record, reason error) error {
 	s.metrics.deadLetters.Inc()
 	s.Log.Error("a frame could not be applied, so what it touched was invalidated", "shard", s.number, "offset", record.Offset, "reason", reason)
 	return s.retry(ctx, func() error { return s.Frames.DeadLetter(ctx, record, reason) })

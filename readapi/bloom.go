@@ -144,7 +144,7 @@ func (b *blooms) maintain(ctx context.Context, name string) {
 			continue
 		}
 		began := time.Now()
-		if err := b.build(ctx, v); err != nil && ctx.Err() == nil {
+		if err := b.build(ctx, v); err != nil && ctx.Err() == nil && !errors.Is(err, errNotFollowing) {
 			b.Log.Debug("a Bloom filter was not built", "view", name, "cause", err)
 		}
 		pause += 4 * time.Since(began) // however often the view is reset, MySQL mostly rests

@@ -28,9 +28,12 @@ const (
 
 // These collations weigh each character alone. The others can weigh neighbours together (Czech ch).
 var perCharacter = regexp.MustCompile(
-	`^(utf8mb4_0900_a[is]_c[is]|latin1_\w+|[a-z0-9]+_(0900_bin|(nopad_)?bin|(general|unicode|unicode_520|japanese|korean)(_nopad)?_ci)|(gbk|gb2312|big5)_chinese_ci)$`)
+	`^(utf8mb4_0900_a[is]_c[is]|latin1_\w+|[a-z0-9]+_(0900_bin|(nopad_)?bin|(general|unicode|unicode_520|japanese|korean)(_nopad)?_ci)|(gbk|gb2312)_chinese_ci)$`)
 
-var multiLevelOnMariaDB = regexp.MustCompile(`uca1400.*_(as_c.|a._cs)$|_w2$|_czech_cs$`)
+// Under these, the servers' weight strings disagree with their own comparisons.
+var erratic = regexp.MustCompile(`^(big5|gb18030)_chinese_|^tis620_thai_|_czech_cs$|_nopad_ai_cs$`)
+
+var multiLevelOnMariaDB = regexp.MustCompile(`uca1400.*_(as_c.|a._cs)$|_w2$`)
 
 // weights has a text's weight string at each level of comparison. It is nil for foreign text.
 type weights [][]byte
@@ -41,6 +44,8 @@ type page [pageRunes]weights
 type Collation struct {
 	*Charset
 	Name string
+	// Erratic collations decode, but only the server can compare under them.
+	Erratic bool
 
 	levels       []string // WEIGHT_STRING clauses
 	space        weights  // nil unless trailing spaces are ignored
@@ -57,7 +62,7 @@ func Learn(server Server, name string, mariaDB bool) (*Collation, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Collation{Charset: charset, Name: name, levels: []string{""}}
+	c := &Collation{Charset: charset, Name: name, Erratic: erratic.MatchString(name), levels: []string{""}}
 	c.pages, _ = lru.New[rune, *page](cachedPages)
 	c.texts, _ = lru.New[string, weights](cachedTexts)
 	if mariaDB && multiLevelOnMariaDB.MatchString(name) {

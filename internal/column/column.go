@@ -102,18 +102,22 @@ func (c *Column) ForOrder() *Column {
 	return c
 }
 
-// Comparable reports whether Parse and AppendOrder apply.
+// Comparable reports whether AppendOrder compares as the server does.
 func (c *Column) Comparable() bool {
-	return c.Kind != Unknown && c.Kind != Shape && c.Kind != JSON
+	return c.Kind != Unknown && c.Kind != Shape && c.Kind != JSON && (c.Collation == nil || !c.Collation.Erratic)
+}
+
+// Declared is the type, with the collation if there is one.
+func (c *Column) Declared() string {
+	if c.Collation != nil {
+		return c.Type + " COLLATE " + c.Collation.Name
+	}
+	return c.Type
 }
 
 // Signature changes whenever the column's values would be encoded or compared differently.
 func (c *Column) Signature() string {
-	signature := Quote(c.Name) + c.Type + "/" + strconv.Itoa(int(c.Kind))
-	if c.Collation != nil {
-		signature += "/" + c.Collation.Name
-	}
-	return signature
+	return Quote(c.Name) + c.Declared() + "/" + strconv.Itoa(int(c.Kind))
 }
 
 // Select is the expression whose result FromSelect takes.

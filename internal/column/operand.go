@@ -135,6 +135,9 @@ func (c *Column) Literal(operand Operand) string {
 
 // Compare is SQL that compares the column with an operand, using an operator such as "<=".
 func (c *Column) Compare(operator string, operand Operand) string {
+	if (operator == "=" || operator == "<>") && c.temporal() && c.tooFine(operand) { // an index would round it
+		return map[string]string{"=": "FALSE", "<>": Quote(c.Name) + " IS NOT NULL"}[operator]
+	}
 	test := " " + operator + " " + c.Literal(operand)
 	// Met bare, these types first convert the operand: 0.1 to a FLOAT, '2' to an ENUM's second label.
 	// The bare form is added to an equality, so that a key still takes its index.

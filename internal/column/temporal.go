@@ -77,3 +77,9 @@ func (c *Column) printTemporal(operand Operand) string {
 	}
 	return text
 }
+
+// tooFine reports whether no value of the column can equal the operand.
+func (c *Column) tooFine(operand Operand) bool {
+	_, whole, fraction := splitNumber(string(operand))
+	return len(fraction) > c.width || c.Kind == Date && !strings.HasSuffix("000000"+whole, "000000")
+}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -65,7 +64,7 @@ func (image *Image) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	}
 	inner, opened := bytes.CutPrefix(pair, []byte(`["`))
 	key, row, split := bytes.Cut(inner, []byte(`",`))
-	if !opened || !split || len(key) == 0 || key[0] >= '~' || !bytes.HasPrefix(row, []byte("{")) || !bytes.HasSuffix(row, []byte("}]")) {
+	if !opened || !split || !plain(string(key)) || !bytes.HasPrefix(row, []byte("{")) || !bytes.HasSuffix(row, []byte("}]")) {
 		return errors.New("a row image is not [sort key, row]")
 	}
 	*image = slices.Concat(key, []byte(" "), row[:len(row)-1])
@@ -115,7 +114,7 @@ func Decode(data []byte) (*Frame, error) {
 		return nil, fmt.Errorf("read frame: %w", err)
 	case f.Timeline == "" || f.From < 0 || f.To < f.From || f.To > position.Max:
 		return nil, errors.New("the frame has no timeline, or impossible positions")
-	case slices.ContainsFunc(slices.Concat(f.Views, f.Resets), func(id string) bool { return id == "" || strings.Contains(id, " ") }):
+	case slices.ContainsFunc(slices.Concat(f.Views, f.Resets), func(id string) bool { return !plain(id) }):
 		return nil, errors.New("the frame names an impossible view")
 	}
 	previous := f.From + 1
@@ -123,9 +122,22 @@ func Decode(data []byte) (*Frame, error) {
 		if at := f.Changes[i].At; at < previous || at > f.To {
 			return nil, errors.New("a change lies outside its frame, or out of order")
 		}
+		if !plain(f.Changes[i].View) || !plain(f.Changes[i].Key) {
+			return nil, errors.New("a change names an impossible view or key")
+		}
 		previous = f.Changes[i].At
 	}
 	return &f, nil
+}
+
+// plain text needs no escape in JSON, holds no separator, and sorts below an entry's header.
+func plain(text string) bool {
+	for i := range len(text) {
+		if b := text[i]; b <= ' ' || b >= '~' || b == '"' || b == '\\' {
+			return false
+		}
+	}
+	return text != ""
 }
 
 // Extend adds the next frame to this one, if together they mean the same as one after the other.

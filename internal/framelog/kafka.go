@@ -156,7 +156,10 @@ func (k *Kafka) DeadLetter(ctx context.Context, record Record, reason error) err
 func (k *Kafka) send(ctx context.Context, messages ...*sarama.ProducerMessage) error {
 	producer, err := k.connect()
 	if err == nil {
-		err = producer.SendMessagesContext(ctx, messages)
+		// sarama's own retries would keep a frozen broker unreported for minutes.
+		sending, cancel := context.WithTimeout(ctx, networkTimeout/2)
+		defer cancel()
+		err = producer.SendMessagesContext(sending, messages)
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()

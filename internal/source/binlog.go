@@ -32,19 +32,6 @@ const (
 // ErrBinlogGone means that the server cannot send the binlog from the requested position.
 var ErrBinlogGone = errors.New("the binlog is not available from this position")
 
-// Bounds returns the transactions that are visible now, and those that may already be in the binlog.
-func (s *Source) Bounds(ctx context.Context, identity *Identity) (visible, logged position.Set, err error) {
-	var run, owned, executed string
-	err = s.query(ctx, []string{"SELECT '' /*!80000 , @@global.gtid_owned */", "SELECT @freshet_run, " + identity.executed()}, func(results *script) {
-		owned = ownerThread.ReplaceAllString(results.first().at(1), "")
-		row := results.first()
-		run, executed = row.at(0), row.at(1)
-		s.verify(results, identity, run)
-		visible, logged = results.set(identity, executed), results.set(identity, strings.Trim(owned+","+executed, ","))
-	})
-	return visible, logged, err
-}
-
 // Prepared reports whether an XA transaction, named as the binlog names it, is still waiting for its outcome.
 func (s *Source) Prepared(ctx context.Context, xid string) (waiting bool, err error) {
 	err = s.query(ctx, []string{"XA RECOVER"}, func(results *script) {

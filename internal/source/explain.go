@@ -24,6 +24,7 @@ const (
 	codeUnknownTable    = 1146
 	codePrivilegeNeeded = 1227
 	codeNoPassword      = 1698
+	codeDeadlock        = 1213
 	codeLockWait        = 1205
 	codeTimedOutMariaDB = 1969
 	codeTimedOut        = 3024
@@ -44,7 +45,7 @@ func MayBeSchema(err error) bool {
 
 // explain names the cause of a failed call and its fix.
 func (s *Source) explain(err error) error {
-	if _, explained := errors.AsType[*health.Problem](err); err == nil || explained || errors.Is(err, context.Canceled) {
+	if _, explained := errors.AsType[*health.Problem](err); err == nil || explained || refusedLoad(err) || errors.Is(err, context.Canceled) {
 		return err
 	}
 	problem := &health.Problem{Cause: fmt.Sprintf("MySQL at %s: %v", s.settings.Addr, err), Err: err}

@@ -37,11 +37,12 @@ type Identity struct {
 // MariaDB reports the flavour.
 func (i *Identity) MariaDB() bool { return i.Flavor == gomysql.MariaDBFlavor }
 
-func (i *Identity) executed() string {
+// readExecuted selects the connection's run, then the GTID set.
+func (i *Identity) readExecuted() string {
 	if i.MariaDB() {
-		return "@@global.gtid_binlog_pos"
+		return "SELECT @freshet_run, @@global.gtid_binlog_pos"
 	}
-	return "@@global.gtid_executed"
+	return "SELECT @freshet_run, @@global.gtid_executed"
 }
 
 // Identity is the last one seen, or nil before the first contact.
@@ -141,7 +142,7 @@ func (s *Source) withConnection(ctx context.Context, use func(*sql.Conn, *Identi
 		if connErr != nil {
 			return s.explain(connErr)
 		}
-		if err = use(conn, identity); err != nil { // it may be left inside a transaction
+		if err = use(conn, identity); err != nil && !refusedLoad(err) { // it may be left inside a transaction
 			_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 		}
 		_ = conn.Close()

@@ -122,7 +122,7 @@ func (s *Source) Inspect(ctx context.Context, streams bool) (findings []Finding,
 			return nil, err
 		}
 	}
-	now, err := s.positions.Do(ctx, struct{}{})
+	now, err := s.Now(ctx)
 	if err == nil && now.token().Position == position.Max {
 		add(StopsStream, "the server has counted more than 2^53 transactions", "reset its GTID history")
 	}

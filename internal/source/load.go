@@ -1,12 +1,10 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"time"
@@ -35,15 +33,16 @@ type RowFunc func(statement int, values []sql.RawBytes) error
 func (s *Source) Load(ctx context.Context, tables []*Table, selects []string, row RowFunc) (moment Moment, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	var refusal error // of the load, not of the server
 	err = s.withConnection(ctx, func(conn *sql.Conn, identity *Identity) error {
 		moment, err = s.load(ctx, conn, identity, tables, selects, row)
-		if errors.Is(err, ErrSchemaChanged) || errors.Is(err, ErrBehind) {
-			refusal, err = err, nil
-		}
 		return err
 	})
-	return moment, cmp.Or(err, refusal)
+	return moment, err
+}
+
+// refusedLoad tells a load that must not be used from a server that has failed.
+func refusedLoad(err error) bool {
+	return errors.Is(err, ErrSchemaChanged) || errors.Is(err, ErrBehind)
 }
 
 // Scan is Load with no time limit, for a SELECT of a whole table.
@@ -60,26 +59,23 @@ func (s *Source) Scan(ctx context.Context, tables []*Table, query string, row Ro
 	return moment, s.explain(err)
 }
 
-var ownerThread = regexp.MustCompile(`#\d+`)
-
 func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, tables []*Table, selects []string, row RowFunc) (Moment, error) {
 	if err := s.requirePrimary(identity); err != nil {
 		return Moment{}, err
 	}
 	moment := Moment{Timeline: identity.Timeline, At: time.Now()}
-	readLo, readHi := "SELECT @freshet_run, "+identity.executed(), "SELECT "+identity.executed()
 	var opening record
 	var statements []string
 	if identity.MariaDB() {
 		var err error
-		if opening, moment.Doubtful, err = awaitVisible(ctx, conn, readLo); err != nil {
+		if opening, moment.Doubtful, err = awaitVisible(ctx, conn, identity.readExecuted()); err != nil {
 			return Moment{}, err
 		}
-		statements = slices.Concat([]string{"START TRANSACTION WITH CONSISTENT SNAPSHOT"}, selects, []string{"COMMIT", "SELECT ''", readHi})
+		statements = slices.Concat([]string{"START TRANSACTION WITH CONSISTENT SNAPSHOT"}, selects, []string{"COMMIT"})
 	} else {
-		// A transaction can be visible while it is still only owned, so read the two in this order.
-		statements = slices.Concat([]string{readLo}, selects, []string{"SELECT @@global.gtid_owned", readHi})
+		statements = slices.Concat([]string{identity.readExecuted()}, selects)
 	}
+	statements = append(statements, readOwned, identity.readExecuted())
 	for _, table := range tables {
 		statements = append(statements, table.Name.showCreate())
 	}
@@ -99,11 +95,7 @@ func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, t
 			return nil
 		})
 	}
-	owned, executed := ownerThread.ReplaceAllString(results.first().at(0), ""), results.first().at(0)
-	if owned != "" && executed != "" {
-		owned += ","
-	}
-	lo, hi := results.set(identity, opening.at(1)), results.set(identity, owned+executed)
+	lo, hi := results.set(identity, opening.at(1)), results.set(identity, logged(results.first(), results.first()))
 	changed := false
 	for _, table := range tables {
 		changed = definition(results.first()) != table.definition || changed

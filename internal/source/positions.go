@@ -4,7 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,22 +22,21 @@ const (
 // ErrBehind means that the source did not reach a position in time.
 var ErrBehind = errors.New("the database has not reached the position that this read needs")
 
-// reading is the source's GTID sets at one moment.
-type reading struct {
-	timeline         position.Timeline
-	executed, purged position.Set
+// Reading is the source's GTID sets at one moment.
+type Reading struct {
+	Timeline position.Timeline
+	// Executed is visible, on MySQL. Logged also has what may already be in the binlog, and Purged what no longer is.
+	Executed, Logged, Purged position.Set
 }
 
-func (r reading) token() position.Token {
-	return position.Token{Timeline: r.timeline, Position: position.Of(r.executed)}
+func (r Reading) token() position.Token {
+	return position.Token{Timeline: r.Timeline, Position: position.Of(r.Executed)}
 }
 
 // Sample is evidence of freshness: all that was committed before At is in its set.
 type Sample struct {
-	At       time.Time
-	Timeline position.Timeline
-	// Executed and Purged are the source's own sets.
-	Executed, Purged position.Set
+	Reading
+	At time.Time
 
 	committed position.Set // the primary's, if the source is a replica
 }
@@ -46,17 +47,30 @@ type samples struct {
 	taken  chan struct{}
 }
 
-func (s *Source) readPosition() (now reading, err error) {
+// Now reads the sets, after the call. Callers that wait together share a query.
+func (s *Source) Now(ctx context.Context) (Reading, error) { return s.positions.Do(ctx, struct{}{}) }
+
+func (s *Source) readPosition() (now Reading, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.timeout)
 	defer cancel()
 	err = s.withConnection(ctx, func(conn *sql.Conn, identity *Identity) error {
-		results := send(ctx, conn, "SELECT @freshet_run, "+identity.executed()+" /*!80000 , @@global.gtid_purged */")
-		row := results.first()
+		results := send(ctx, conn, readOwned, identity.readExecuted()+" /*!80000 , @@global.gtid_purged */")
+		owned, row := results.first(), results.first()
 		s.verify(results, identity, row.at(0))
-		now = reading{identity.Timeline, results.set(identity, row.at(1)), results.set(identity, row.at(2))}
+		now = Reading{identity.Timeline, results.set(identity, row.at(1)), results.set(identity, logged(owned, row)), results.set(identity, row.at(2))}
 		return results.close()
 	})
 	return now, err
+}
+
+// On MySQL a transaction is logged, and even visible, while it is still only owned. Read this before the executed set.
+const readOwned = "SELECT '' /*!80000 , @@global.gtid_owned */"
+
+var ownerThread = regexp.MustCompile(`#\d+`)
+
+// logged joins the results of readOwned and readExecuted.
+func logged(owned, executed record) string {
+	return strings.Trim(ownerThread.ReplaceAllString(owned.at(1), "")+","+executed.at(1), ",")
 }
 
 // set parses a GTID set, or fails the script.
@@ -71,8 +85,8 @@ func (s *Source) readPrimary(ctx context.Context) (position.Set, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	identity := s.Identity()
-	results := send(ctx, s.primary, "SELECT "+identity.executed())
-	set := results.set(identity, results.first().at(0))
+	results := send(ctx, s.primary, identity.readExecuted())
+	set := results.set(identity, results.first().at(1))
 	if err := results.close(); err != nil {
 		return nil, &health.Problem{
 			Cause: "the MySQL primary: " + err.Error(), Fix: "check mysql.primary_dsn, and that the primary is running",
@@ -84,14 +98,14 @@ func (s *Source) readPrimary(ctx context.Context) (position.Set, error) {
 
 func (s *Source) sample(ctx context.Context) error {
 	at := time.Now()
-	now, err := s.positions.Do(ctx, struct{}{})
+	now, err := s.Now(ctx)
 	if err != nil {
 		return err
 	}
 	if err := s.requirePrimary(s.Identity()); err != nil {
 		return err
 	}
-	sample := Sample{At: at, Timeline: now.timeline, Executed: now.executed, Purged: now.purged, committed: now.executed}
+	sample := Sample{now, at, now.Executed}
 	if s.primary != nil {
 		if sample.committed, err = s.readPrimary(ctx); err != nil {
 			return err
@@ -141,14 +155,14 @@ func (s *Source) Barrier(ctx context.Context) (position.Token, error) {
 func (s *Source) readBarrier() (position.Token, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.timeout)
 	defer cancel()
-	now, err := s.positions.Do(ctx, struct{}{})
+	now, err := s.Now(ctx)
 	if err == nil {
 		err = s.requirePrimary(s.Identity())
 	}
 	if err == nil && s.primary != nil {
 		var committed position.Set
 		if committed, err = s.readPrimary(ctx); err == nil {
-			now, err = s.await(ctx, func(now reading) bool { return now.executed.Contain(committed) })
+			now, err = s.await(ctx, func(now Reading) bool { return now.Executed.Contain(committed) })
 		}
 	}
 	return now.token(), err
@@ -156,20 +170,20 @@ func (s *Source) readBarrier() (position.Token, error) {
 
 // Await returns once loads will have the token's position, or would be of another timeline.
 func (s *Source) Await(ctx context.Context, token position.Token) error {
-	_, err := s.await(ctx, func(now reading) bool {
-		return now.timeline != token.Timeline || now.token().Position >= token.Position
+	_, err := s.await(ctx, func(now Reading) bool {
+		return now.Timeline != token.Timeline || now.token().Position >= token.Position
 	})
 	return err
 }
 
-func (s *Source) await(ctx context.Context, reached func(reading) bool) (reading, error) {
+func (s *Source) await(ctx context.Context, reached func(Reading) bool) (Reading, error) {
 	for {
-		now, err := s.positions.Do(ctx, struct{}{})
+		now, err := s.Now(ctx)
 		if err == nil && reached(now) || err != nil && ctx.Err() == nil {
 			return now, err
 		}
 		if health.Pause(ctx, awaitPause) != nil {
-			return reading{}, ErrBehind
+			return Reading{}, ErrBehind
 		}
 	}
 }

@@ -40,7 +40,7 @@ type Source struct {
 	identity    atomic.Pointer[Identity]
 	identifying singleflight.Group
 	samples     samples
-	positions   batch.Batcher[struct{}, reading]
+	positions   batch.Batcher[struct{}, Reading]
 	barriers    batch.Batcher[struct{}, position.Token]
 
 	collationsMu sync.Mutex

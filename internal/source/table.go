@@ -106,8 +106,14 @@ func (s *Source) Describe(ctx context.Context, name TableName, known *Table) (*T
 				})
 		}
 		switch {
+		case hasCode(err, codeDeadlock): // with DDL that locks several tables
 		case hasCode(err, codeUnknownTable, codeUnknownDatabase):
 			return nil, &health.Problem{Cause: "table " + name.String() + " does not exist", Fix: "create " + name.SQL() + ", or correct its name in the configuration", Err: ErrNoTable}
+		case hasCode(err, codeTableDenied) && strings.Contains(err.Error(), "SHOW VIEW"):
+			if known == nil || known.Engine != "" {
+				known = &Table{Name: name}
+			}
+			return known, nil
 		case hasCode(err, codeTableDenied, codeColumnDenied):
 			return nil, &health.Problem{Cause: "table " + name.String() + " does not exist, or Freshet may not read it", Fix: s.grant("SELECT", name.SQL())}
 		case err != nil:

@@ -88,6 +88,9 @@ type Applied struct {
 	Drifted int
 	// Lost has a change for each key whose entry was dropped, or whose load was overtaken.
 	Lost []*frame.Change
+	// Failed has the changes of each key that was dropped because Redis refused them, and Reason says why.
+	Failed []*frame.Change
+	Reason error
 }
 
 // Apply applies a frame in one atomic call. Sending it twice does no harm.
@@ -118,9 +121,15 @@ func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step)
 	if reply[0] == "moved" && (step.Next < 0 || reply[1] != step.Next) { // at Next, a first sending got through
 		return Applied{}, ErrMoved
 	}
-	applied := Applied{Reset: reply[0] == "reset", Drifted: int(reply[2].(int64))}
-	for _, lost := range reply[3:] {
-		applied.Lost = append(applied.Lost, groups[lost.(int64)][0])
+	applied := Applied{Reset: reply[0] == "reset"}
+	for pair := range slices.Chunk(reply[2:], 2) {
+		group, fate := groups[pair[0].(int64)], pair[1].(string)
+		applied.Lost = append(applied.Lost, group[0])
+		if reason, failed := strings.CutPrefix(fate, "failed: "); failed {
+			applied.Failed, applied.Reason = append(applied.Failed, group...), errors.New(reason)
+		} else if fate == "drifted" {
+			applied.Drifted++
+		}
 	}
 	return applied, nil
 }

@@ -7,7 +7,6 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -118,12 +117,6 @@ func fromServer(err error) bool {
 
 // IsUnreachable reports whether Redis gave no answer at all.
 func IsUnreachable(err error) bool { return err != nil && !fromServer(err) }
-
-// IsScriptFailure reports whether Redis was able to work, and this call in particular failed.
-func IsScriptFailure(err error) bool {
-	refusal, ok := errors.AsType[redis.Error](err)
-	return ok && strings.HasPrefix(refusal.Error(), "ERR") && strings.Contains(refusal.Error(), "script")
-}
 
 func (s *Store) explain(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {

@@ -19,6 +19,8 @@ const encodingVersion = 1
 // ErrUnsupported is wrapped by problems that are the declaration's own, not those of a table in mid-migration.
 var ErrUnsupported = errors.New("the view cannot be kept true")
 
+const useComparable = "use a column of exact numbers, dates, bytes, or text under a _bin, _general, _unicode or _0900 collation"
+
 func unsupported(fix, format string, args ...any) error {
 	return &health.Problem{Cause: fmt.Sprintf(format, args...), Fix: fix, Err: ErrUnsupported}
 }
@@ -89,8 +91,8 @@ func (v *View) bindTable(db schema) error {
 		if err != nil {
 			return err
 		}
-		if !c.Comparable() {
-			return unsupported("order by a number, date or text", "rows cannot be ordered by %s.%s, which is %s", table.Name, c.Name, c.Type)
+		if !c.ForOrder().Comparable() {
+			return unsupported(useComparable, "rows cannot be ordered by %s.%s, which is %s", table.Name, c.Name, c.Declared())
 		}
 		v.orderBy(c.ForOrder())
 	}
@@ -123,7 +125,7 @@ func (v *View) watch(db schema, tableName, keyName string) (*source.Table, error
 		return nil, err
 	}
 	if !key.Comparable() || key.Kind == column.Float || key.Kind == column.Double {
-		return nil, unsupported("use a column of exact numbers, dates, text or bytes", "%s.%s is %s, which cannot be a key", table.Name, key.Name, key.Type)
+		return nil, unsupported(useComparable, "%s.%s is %s, which cannot be a key", table.Name, key.Name, key.Declared())
 	}
 	if v.KeyColumn == nil {
 		v.KeyColumn = key

@@ -65,8 +65,8 @@ func (v *View) ParseFilter(text string) (Filter, error) {
 		return bad("must be column.operator.value, with one of eq, ne, lt, lte, gt, gte, in and null")
 	case name == "null" && value != "true" && value != "false":
 		return bad("takes null.true or null.false")
-	case filter.column.Kind == column.JSON && v.Spec.Kind == config.Query:
-		return bad("cannot test a JSON column of a query view")
+	case filter.needsSource(name != "null") && v.Spec.Kind == config.Query:
+		return bad("cannot test a %s column of a query view", filter.column.Declared())
 	}
 	filter.path, filter.wantNull = gjson.Escape(filter.column.Name), name == "null" && value == "true"
 	if name == "null" {
@@ -104,10 +104,14 @@ func splitList(text string) ([]string, error) {
 	return records[0], nil
 }
 
-// NeedsSource reports whether cached rows cannot decide the page: in them, SQL's NULL and
-// JSON's null look alike.
+// In a cached row, SQL's NULL and JSON's null look alike.
+func (f *Filter) needsSource(compares bool) bool {
+	return f.column.Kind == column.JSON || compares && !f.column.Comparable()
+}
+
+// NeedsSource reports whether cached rows cannot decide the page.
 func (p Page) NeedsSource() bool {
-	return slices.ContainsFunc(p.Filters, func(f Filter) bool { return f.column.Kind == column.JSON })
+	return slices.ContainsFunc(p.Filters, func(f Filter) bool { return f.needsSource(f.operands != nil) })
 }
 
 // Field returns a column's value in a row.

@@ -1,7 +1,7 @@
 -- Applies a frame to a shard.
 -- KEYS: the state, then each changed entry.
 -- ARGV: the eleven below, then for each entry its view, a count, and that many (at, before, after).
--- Returns the outcome, the state's offset, how many entries drifted, and the numbers of the entries lost.
+-- Returns the outcome, the state's offset, then a number and a fate for each entry that was lost.
 
 local stateKey = KEYS[1]
 local expected, offset, refuseGap, seed, timeline, from, to, gtids, freshAt, views, resets = unpack(ARGV, 1, 11)
@@ -10,11 +10,11 @@ local FORCE = '!'
 local state = redis.pcall('HMGET', stateKey, 'timeline', 'cursor', 'offset', 'fresh_at', 'views')
 local cursor, covered = tonumber(state[2]), state[5]
 local exists = state[1] and cursor and tonumber(state[3]) and tonumber(state[4]) and covered
-if exists and expected ~= '' and state[3] ~= expected then return { 'moved', tonumber(state[3]), 0 } end
+if exists and expected ~= '' and state[3] ~= expected then return { 'moved', tonumber(state[3]) } end
 
 local outcome = 'applied'
 if not exists or state[1] ~= timeline or tonumber(from) > cursor then
-  if exists and state[1] == timeline and refuseGap == '1' then return { 'moved', -1, 0 } end
+  if exists and state[1] == timeline and refuseGap == '1' then return { 'moved', -1 } end
   call('DEL', stateKey)
   outcome, cursor, covered = 'reset', tonumber(to), ''
 elseif tonumber(state[4]) > tonumber(freshAt) then
@@ -22,7 +22,7 @@ elseif tonumber(state[4]) > tonumber(freshAt) then
 end
 if tonumber(to) < cursor then
   call('HSET', stateKey, 'offset', offset, 'fresh_at', freshAt)
-  return { outcome, tonumber(offset), 0 }
+  return { outcome, tonumber(offset) }
 end
 
 -- Redis does not undo a script that fails halfway. Without its timeline, the state counts as absent.
@@ -40,28 +40,34 @@ if covered ~= views or resets ~= '' then
   for view in pairs(kept) do call('HDEL', stateKey, 'e:' .. view) end
 end
 
-local reply, epochs, arg = { outcome, tonumber(offset), 0 }, {}, 12
-for k = 2, #KEYS do
-  local key, view, last = KEYS[k], ARGV[arg], arg + 1 + 3 * ARGV[arg + 1]
-  if epochs[view] == nil then epochs[view] = call('HGET', stateKey, 'e:' .. view) end
-  local h, lost = readHeader(key, epochs[view]), false
-  for i = arg + 2, h and last or 0, 3 do
-    local at, result = tonumber(ARGV[i]), nil
+-- Returns what became of the entry, if it did not simply follow its changes.
+local function applyChanges(key, epoch, first, last)
+  local h, fate = readHeader(key, epoch), nil
+  if not h then return nil end
+  for i = first, last, 3 do
+    local at = tonumber(ARGV[i])
     if at > cursor and ARGV[i + 1] == FORCE then
       call('UNLINK', key)
-      result = 'dropped'
+      return 'dropped'
     elseif at > cursor then
-      result = change(key, h, at, ARGV[i + 1], ARGV[i + 2])
-    end
-    lost = lost or result
-    if result == 'drifted' then reply[3] = reply[3] + 1 end
-    if result and result ~= 'fenced' then
-      h = nil
-      break
+      fate = change(key, h, at, ARGV[i + 1], ARGV[i + 2]) or fate
+      if fate and fate ~= 'fenced' then return fate end
     end
   end
-  if h then writeHeader(key, h) end
-  if lost then reply[#reply + 1] = k - 2 end
+  writeHeader(key, h)
+  return fate
+end
+
+local reply, epochs, arg = { outcome, tonumber(offset) }, {}, 12
+for k = 2, #KEYS do
+  local view, last = ARGV[arg], arg + 1 + 3 * ARGV[arg + 1]
+  if epochs[view] == nil then epochs[view] = call('HGET', stateKey, 'e:' .. view) end
+  local applied, fate = pcall(applyChanges, KEYS[k], epochs[view], arg + 2, last)
+  if not applied then -- it costs this key, not the shard
+    call('UNLINK', KEYS[k])
+    fate = 'failed: ' .. tostring(type(fate) == 'table' and fate.err or fate)
+  end
+  if fate then reply[#reply + 1], reply[#reply + 2] = k - 2, fate end
   arg = last + 1
 end
 
