@@ -1,0 +1,28 @@
+version: "2"
+linters:
+  default: standard
+  enable: [bodyclose, depguard, errorlint, gocritic, misspell, nilerr, nolintlint, revive, rowserrcheck, sqlclosecheck, testifylint, unconvert, unparam]
+  settings:
+    depguard:
+      rules:
+        roles:
+          files: ["**/ingest/*.go", "**/projector/*.go", "**/readapi/*.go", "**/repair/*.go"]
+          deny:
+            - { pkg: freshet/ingest, desc: roles meet only in the log and the store }
+            - { pkg: freshet/projector, desc: roles meet only in the log and the store }
+            - { pkg: freshet/readapi, desc: roles meet only in the log and the store }
+            - { pkg: freshet/repair, desc: roles meet only in the log and the store }
+            - { pkg: github.com/redis/go-redis, desc: only the store knows key names and Lua }
+    misspell:
+      ignore-rules: [statsu, ordres]
+    nolintlint:
+      require-explanation: true
+    testifylint:
+      disable: [require-error]
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [freshet]

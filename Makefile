@@ -1,0 +1,61 @@
+VERSION ?= 0.1.0-dev
+LINTER := 2.12.2
+GOOS ?= $(shell go env GOOS)
+GOARCH ?= $(shell go env GOARCH)
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/freshet
+LINT := $(CACHE)/golangci-lint-$(LINTER)/bin/golangci-lint
+PACKAGE := freshet-$(VERSION)-$(GOOS)-$(GOARCH)
+# The race detector needs a C compiler.
+RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
+# The cases whose outcome depends on the source's kind and version.
+SOURCE_TESTS := Hazards|Types|Collations|Spellings|Compare|Alike|Filters|Quer|XA|Held|Definition|GoesAway|ForeignKey|Alarm|Synthetic|Cuts|HalfOpen|Clash|Binlog|Restart|Failover|Replica|TLSTo|Huge|Check|Refusals|RandomWrites|Breaker
+TEST := go test -count=1 -timeout 90m
+
+.PHONY: help build demo test test-source test-matrix test-full lint fuzz bench dist tools
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+tools:
+	@command -v go >/dev/null || { echo "Go is not on PATH; get Go 1.26 or later from https://go.dev/dl" >&2; exit 1; }
+
+build: tools ## Build bin/freshet
+	go build -o bin/freshet ./cmd/freshet
+
+demo: build ## Run the shop on local MySQL, Kafka and Redis
+	@exec bin/freshet demo
+
+test: tools ## Run the tests on MySQL 8.4, Kafka and Redis
+	@test -n "$(RACE)" || echo "No C compiler was found, so the race detector is off; install gcc to turn it on." >&2
+	$(TEST) $(RACE) ./...
+
+test-source: tools ## Run the source's cases on SOURCE=8.0.33, 9.6.0 or mariadb
+	FRESHET_MYSQL=$(SOURCE) $(TEST) ./test -run '$(SOURCE_TESTS)'
+
+test-matrix: test ## Also run them on MySQL 8.0, MySQL 9.6 and MariaDB
+	for source in 8.0.33 9.6.0 mariadb; do $(MAKE) test-source SOURCE=$$source || exit; done
+
+test-full: tools ## Run the tests at full size, without the race detector
+	FRESHET_FULL=1 $(TEST) ./...
+
+lint: tools $(LINT) ## Check types, style and go.mod
+	go vet ./...
+	go mod tidy -diff
+	$(LINT) run
+
+$(LINT):
+	micromamba create --yes --quiet --no-rc --root-prefix $(CACHE)/mamba --prefix $(CACHE)/golangci-lint-$(LINTER) \
+		--override-channels --channel conda-forge golangci-lint=$(LINTER)
+
+fuzz: tools ## Fuzz each parser for 20 seconds
+	for target in position:Token frame:Decode view:Cursor view:Filter; do \
+		go test ./internal/$${target%:*} -run '^$$' -fuzz Fuzz$${target#*:} -fuzztime 20s || exit; done
+
+bench: tools ## Measure the pipeline and the read API
+	$(TEST) ./bench -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x
+
+dist: tools ## Build a package in dist/, for GOOS and GOARCH
+	rm -rf dist/$(PACKAGE)
+	CGO_ENABLED=0 GOOS=$(GOOS) GOARCH=$(GOARCH) go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o dist/$(PACKAGE)/freshet ./cmd/freshet
+	cp -R README.md CHANGELOG.md LICENSE docs dist/$(PACKAGE)
+	tar -C dist -czf dist/$(PACKAGE).tar.gz $(PACKAGE)
