@@ -11,6 +11,7 @@ import (
 
 	"freshet/internal/frame"
 	"freshet/internal/framelog"
+	"freshet/internal/health"
 	"freshet/internal/position"
 	"freshet/internal/store"
 )
@@ -38,13 +39,17 @@ func (s *shard) run(ctx context.Context) {
 	defer s.metrics.forget(s.number)
 	defer s.park(false)
 	_ = s.Board.Retry(ctx, s.name(), func() (err error) {
-		for err = store.ErrMoved; errors.Is(err, store.ErrMoved); {
-			err = s.follow(ctx)
+		for err = store.ErrMoved; moved(err); {
+			if err = s.follow(ctx); errors.Is(err, store.ErrHeld) {
+				_ = health.Pause(ctx, 100*time.Millisecond)
+			}
 		}
 		s.park(true)
 		return err
 	})
 }
+
+func moved(err error) bool { return errors.Is(err, store.ErrMoved) || errors.Is(err, store.ErrHeld) }
 
 func (s *shard) park(parked bool) {
 	switch {
@@ -164,7 +169,7 @@ func (s *shard) retry(ctx context.Context, call func() error) error {
 	pauses := backoff.WithMaxRetries(backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond), backoff.WithMultiplier(2)), attempts-1)
 	return backoff.RetryNotify(func() error {
 		err := call()
-		if errors.Is(err, store.ErrMoved) {
+		if moved(err) {
 			return backoff.Permanent(err)
 		}
 		return err

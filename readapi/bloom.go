@@ -2,7 +2,6 @@ package readapi
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"freshet/internal/health"
 	"freshet/internal/position"
 	"freshet/internal/source"
+	"freshet/internal/store"
 	"freshet/internal/view"
 )
 
@@ -22,11 +22,7 @@ const (
 	falsePositives  = 0.005
 	smallestFilter  = 10_000
 	bloomCheckEvery = 200 * time.Millisecond
-	// scanLimit ends a scan whose connection has gone dead.
-	scanLimit = 30 * time.Minute
 )
-
-var errNotFollowing = errors.New("the log does not cover the view yet")
 
 // blooms knows which keys have no rows, so that reads of them reach neither Redis nor MySQL.
 type blooms struct {
@@ -38,6 +34,9 @@ type blooms struct {
 // bloomView has the filter that answers, and the one that will replace it. The log feeds both.
 type bloomView struct {
 	current, next atomic.Pointer[filter]
+	// audit is repair's latest request, and report the answer to the last one made.
+	audit  atomic.Pointer[store.Audit]
+	report atomic.Pointer[store.FilterReport]
 }
 
 type filter struct {
@@ -57,6 +56,8 @@ func newBlooms(api *API) *blooms {
 	for name, spec := range api.Config.Views {
 		if spec.Bloom {
 			b.views[name] = &bloomView{}
+			b.views[name].audit.Store(&store.Audit{})
+			b.views[name].report.Store(&store.FilterReport{})
 		}
 	}
 	return b
@@ -111,6 +112,7 @@ func (b *blooms) run(ctx context.Context) {
 	defer wg.Wait()
 	for name := range b.views {
 		wg.Go(func() { b.maintain(ctx, name) })
+		wg.Go(func() { b.exchange(ctx, name) })
 	}
 	// Without the log a filter only stops answering, so none of this bears on readiness.
 	const part = "bloom filters"
@@ -134,86 +136,4 @@ func (b *blooms) changed(change *frame.Change) {
 			}
 		}
 	}
-}
-
-func (b *blooms) maintain(ctx context.Context, name string) {
-	for pause := bloomCheckEvery; health.Pause(ctx, pause) == nil; {
-		pause = bloomCheckEvery
-		v, err := b.Catalog.View(name)
-		if err != nil || !b.outdated(v) {
-			continue
-		}
-		began := time.Now()
-		if err := b.build(ctx, v); err != nil && ctx.Err() == nil && !errors.Is(err, errNotFollowing) {
-			b.Log.Debug("a Bloom filter was not built", "view", name, "cause", err)
-		}
-		pause += 4 * time.Since(began) // however often the view is reset, MySQL mostly rests
-	}
-}
-
-func (b *blooms) outdated(v *view.View) bool {
-	f := b.views[v.Name].current.Load()
-	if f == nil || f.viewID != v.ID || f.count() > f.capacity || time.Since(f.scan.At) > b.Config.Repair.Every {
-		return true
-	}
-	for shard, epoch := range f.epochs {
-		if b.followers[shard].progress(v.ID).epoch != epoch {
-			return true
-		}
-	}
-	return false
-}
-
-// mark returns each follower's epoch, and the position that a scan must have to meet them all.
-func (b *blooms) mark(v *view.View) (epochs []uint64, furthest position.Token, err error) {
-	furthest.Timeline = b.Source.Identity().Timeline
-	for shard := range b.followers {
-		at := b.followers[shard].progress(v.ID)
-		if at.epoch == 0 || at.timeline != furthest.Timeline {
-			return nil, furthest, errNotFollowing
-		}
-		epochs, furthest.Position = append(epochs, at.epoch), max(furthest.Position, at.cursor)
-	}
-	return epochs, furthest, nil
-}
-
-func (b *blooms) build(ctx context.Context, v *view.View) error {
-	if _, _, err := b.mark(v); err != nil {
-		return err
-	}
-	leave, err := b.Gate.Enter()
-	if err != nil {
-		return err
-	}
-	defer leave()
-	ctx, cancel := context.WithTimeout(ctx, scanLimit)
-	defer cancel()
-
-	filters, keys := b.views[v.Name], 0
-	if previous := filters.current.Load(); previous != nil && previous.count() <= previous.capacity {
-		keys = previous.count()
-	} else if keys, err = v.CountKeys(ctx, b.Source); err != nil {
-		return err
-	}
-	f := newFilter(v.ID, keys)
-	filters.next.Store(f)
-	defer filters.next.Store(nil)
-	var furthest position.Token
-	if f.epochs, furthest, err = b.mark(v); err != nil {
-		return err
-	}
-	if err := b.Source.Await(ctx, furthest); err != nil {
-		return err
-	}
-	if f.scan, err = v.ScanKeys(ctx, b.Source, func(key view.Key) { f.add(key.ID) }); err != nil {
-		return err
-	}
-	if f.scan.Timeline != furthest.Timeline {
-		return errNotFollowing
-	}
-	filters.current.Store(f)
-	b.metrics.bloomBuilds.WithLabelValues(v.Name).Inc()
-	b.metrics.bloomKeys.WithLabelValues(v.Name).Set(float64(f.count()))
-	b.metrics.bloomBytes.WithLabelValues(v.Name).Set(float64(f.bits.Cap() / 8))
-	return nil
 }

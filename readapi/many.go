@@ -33,7 +33,7 @@ func (a *API) answerAll(r *read, keys []view.Key) ([]answer, error) {
 	for i := 0; i < len(keys) && !failed.Load(); i++ {
 		group.Go(func() (err error) {
 			answers[i], err = a.answer(r, keys[i])
-			if bytes.Add(int64(size(answers[i].Rows))) > maxReplyBytes {
+			if bytes.Add(int64(answers[i].Size())) > maxReplyBytes {
 				err = errReplyTooLarge
 			}
 			failed.CompareAndSwap(false, err != nil)

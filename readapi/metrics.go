@@ -11,19 +11,20 @@ import (
 
 type metrics struct {
 	// reads is resolved ahead, because finding labels would cost a hit more than its own work.
-	reads                 map[string]*[len(outcomes)]prometheus.Counter
-	refusals, bloomBuilds *prometheus.CounterVec
-	bloomKeys, bloomBytes *prometheus.GaugeVec
+	reads                               map[string]*[len(outcomes)]prometheus.Counter
+	refusals, bloomBuilds, bloomMissing *prometheus.CounterVec
+	bloomKeys, bloomBytes               *prometheus.GaugeVec
 }
 
 func newMetrics(registry prometheus.Registerer, catalog *view.Catalog) *metrics {
 	factory, byView := promauto.With(registry), []string{"view"}
 	m := &metrics{
-		reads:       map[string]*[len(outcomes)]prometheus.Counter{},
-		refusals:    factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_request_errors_total", Help: "Requests answered with a problem."}, []string{"status"}),
-		bloomBuilds: factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_bloom_builds_total", Help: "Bloom filters built."}, byView),
-		bloomKeys:   factory.NewGaugeVec(prometheus.GaugeOpts{Name: "freshet_bloom_keys", Help: "Keys in a Bloom filter when it was built."}, byView),
-		bloomBytes:  factory.NewGaugeVec(prometheus.GaugeOpts{Name: "freshet_bloom_bytes", Help: "Size of a Bloom filter."}, byView),
+		reads:        map[string]*[len(outcomes)]prometheus.Counter{},
+		refusals:     factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_request_errors_total", Help: "Requests answered with a problem."}, []string{"status"}),
+		bloomBuilds:  factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_bloom_builds_total", Help: "Bloom filters built."}, byView),
+		bloomMissing: factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_bloom_missing_keys_total", Help: "Keys with rows that a Bloom filter was found to lack."}, byView),
+		bloomKeys:    factory.NewGaugeVec(prometheus.GaugeOpts{Name: "freshet_bloom_keys", Help: "Keys in a Bloom filter when it was built."}, byView),
+		bloomBytes:   factory.NewGaugeVec(prometheus.GaugeOpts{Name: "freshet_bloom_bytes", Help: "Size of a Bloom filter."}, byView),
 	}
 	reads := factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_reads_total", Help: "Keys read, by how they were answered."}, []string{"view", "result"})
 	for name := range catalog.Specs() {

@@ -50,6 +50,9 @@ func (a *API) answer(r *read, key view.Key) (found answer, err error) {
 		return answer{}, err
 	}
 	a.metrics.answered(r.view, found.outcome)
+	if found.outcome == hit {
+		a.sampler.offer(r.view, key)
+	}
 	return found, nil
 }
 

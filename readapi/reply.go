@@ -21,13 +21,6 @@ var outcomes = [...]struct{ name, status string }{
 	bypassed: {"bypass", "freshet; fwd=bypass"},
 }
 
-func size(rows view.Rows) (bytes int) {
-	for _, row := range rows.Rows {
-		bytes += len(row)
-	}
-	return bytes
-}
-
 func writeRows(request *fasthttp.RequestCtx, found answer) {
 	finish(request, appendRows(request.Response.SwapBody(nil)[:0], found.Rows), found)
 }

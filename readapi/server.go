@@ -59,6 +59,7 @@ type API struct {
 	guard        listener.Guard
 	metrics      *metrics
 	blooms       *blooms
+	sampler      *sampler
 	failures     *rate.Sometimes
 	wasCacheable bool
 }
@@ -66,7 +67,7 @@ type API struct {
 // Run serves until ctx ends, then finishes the requests in progress.
 func (a API) Run(ctx context.Context, address net.Listener) error {
 	a.guard, a.metrics, a.failures = listener.NewGuard(a.Config.API), newMetrics(a.Registry, a.Catalog), &rate.Sometimes{Interval: 10 * time.Second}
-	a.blooms = newBlooms(&a)
+	a.blooms, a.sampler = newBlooms(&a), newSampler()
 	server := &fasthttp.Server{
 		Handler: a.serve, ErrorHandler: refuseMalformed, Logger: log.New(io.Discard, "", 0),
 		ReadBufferSize: maxHeaderBytes, MaxRequestBodySize: maxBodyBytes, DisablePreParseMultipartForm: true,
@@ -77,6 +78,7 @@ func (a API) Run(ctx context.Context, address net.Listener) error {
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	wg.Go(func() { a.sampler.run(ctx, a.Store) })
 	wg.Go(func() { a.blooms.run(ctx) })
 	wg.Go(func() { a.Board.Poll(ctx, Part, readinessEvery, a.cacheable) })
 	wg.Go(func() {

@@ -48,7 +48,7 @@ func main() {
 	context.AfterFunc(ctx, func() {
 		stop() // a second signal ends the process at once
 		time.Sleep(stopLimit)
-		os.Exit(0)
+		os.Exit(exitFailure)
 	})
 	os.Exit(execute(ctx))
 }
@@ -63,11 +63,15 @@ func execute(ctx context.Context) int {
 	root.PersistentFlags().StringVarP(&shared.file, "config", "c", "freshet.yaml", "the configuration `FILE`")
 	root.PersistentFlags().TextVar(&shared.logLevel, "log-level", slog.LevelInfo, "the lowest `LEVEL` to log: debug, info, warn or error")
 	root.PersistentFlags().BoolVar(&shared.logJSON, "log-json", false, "log as JSON")
-	root.AddCommand(runCommand(&shared), demoCommand(&shared), checkCommand(&shared), dbCommand(&shared))
+	root.AddCommand(runCommand(&shared), demoCommand(&shared), checkCommand(&shared), dbCommand(&shared),
+		repairCommand(&shared), warmCommand(&shared), snapshotCommand(&shared), replayCommand(&shared), deadLettersCommand(&shared))
 
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
+	}
+	if ctx.Err() != nil {
+		err = errors.New("interrupted; nothing is lost, and the command can be run again")
 	}
 	if !errors.Is(err, errReported) {
 		fmt.Fprintln(os.Stderr, "freshet:", strings.TrimSpace(err.Error()))
@@ -87,8 +91,19 @@ func (o *options) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, settings))
 }
 
-// withService makes a command's body from one that needs the configured servers.
-func (o *options) withService(body func(*cobra.Command, []string, *service.Service) error) func(*cobra.Command, []string) error {
+// body is the work of a command that needs the configured servers.
+type body func(*cobra.Command, []string, *service.Service) error
+
+func (o *options) withKafka(work body) func(*cobra.Command, []string) error {
+	return o.withService(func(command *cobra.Command, args []string, freshet *service.Service) error {
+		if freshet.Kafka == nil {
+			return usageError{fmt.Errorf("`%s` needs a kafka section in %s", command.CommandPath(), o.file)}
+		}
+		return work(command, args, freshet)
+	})
+}
+
+func (o *options) withService(work body) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		cfg, err := config.Load(o.file)
 		if err != nil {
@@ -99,6 +114,6 @@ func (o *options) withService(body func(*cobra.Command, []string, *service.Servi
 			return err
 		}
 		defer freshet.Close()
-		return body(command, args, freshet)
+		return work(command, args, freshet)
 	}
 }

@@ -22,6 +22,7 @@ type Config struct {
 	Loads        Loads            `yaml:"loads"`
 	Views        map[string]*View `yaml:"views"`
 	Repair       Repair           `yaml:"repair"`
+	Snapshot     Snapshot         `yaml:"snapshot"`
 	Sales        *Sales           `yaml:"sales"`
 }
 
@@ -113,6 +114,13 @@ const Never TTL = -1
 // Repair schedules the passes over all keys.
 type Repair struct {
 	Every time.Duration `yaml:"every"`
+	// RowsPerSecond throttles repair, warm and snapshot.
+	RowsPerSecond int `yaml:"rows_per_second"`
+}
+
+// Snapshot schedules snapshots; zero leaves them to the command.
+type Snapshot struct {
+	Every time.Duration `yaml:"every"`
 }
 
 // Sales declares the flash-sale tables.
@@ -137,7 +145,7 @@ func (c *Config) setDefaults() {
 	c.MaxStaleness = 5 * time.Second
 	c.Shards = 16
 	c.Loads = Loads{Concurrent: 128, PerSecond: 10_000, Timeout: 3 * time.Second}
-	c.Repair.Every = 10 * time.Minute
+	c.Repair = Repair{Every: 10 * time.Minute, RowsPerSecond: 50_000}
 }
 
 func (k *Kafka) setDefaults() { k.Retention = 24 * time.Hour }

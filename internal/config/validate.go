@@ -44,6 +44,9 @@ func (d *decoder) validate(c *Config) error {
 		d.between("shards", c.Shards, 1, 1024),
 		d.between("loads.concurrent", c.Loads.Concurrent, 1, 10_000),
 		d.between("loads.per_second", c.Loads.PerSecond, 1, 10_000_000),
+		d.between("repair.rows_per_second", c.Repair.RowsPerSecond, 1, 1_000_000_000),
+		d.require(c.Snapshot.Every == 0 || c.Kafka != nil && c.Snapshot.Every < c.Kafka.Retention, "snapshot.every",
+			"needs a kafka section, with a retention longer than this"),
 		d.require(len(c.Views) > 0, "views", "declare at least one view"),
 	}
 	if c.MySQL.PrimaryDSN != "" {

@@ -119,6 +119,10 @@ func (d *demo) configure() (*config.Config, error) {
 }
 
 func (d *demo) suggest(out io.Writer, cfg *config.Config) {
+	program, err := os.Executable()
+	if err != nil {
+		program = "freshet"
+	}
 	api := "http://" + cfg.API.Listen + "/v1/views"
 	fmt.Fprintf(out, `
 Freshet is running, under live traffic. In another terminal:
@@ -134,13 +138,17 @@ Freshet is running, under live traffic. In another terminal:
   curl -i '%[1]s/contracts/M4'
   curl -i '%[1]s/spend/1'
 
+  # Plant drift with a write that skips the binlog. Reads now differ from MySQL, until repair finds it.
+  %[2]s -h 127.0.0.1 -P %[3]s -u root shop -e "SET sql_log_bin = 0; UPDATE orders SET note = 'unlogged' WHERE id = %[5]d"
+  %[6]s repair -c %[7]s
+
   # Watch it work.
   curl -s http://%[4]s/metrics | grep '^freshet_lag'
-`, api, d.client, d.mysql.Port(), cfg.Admin.Listen)
+`, api, d.client, d.mysql.Port(), cfg.Admin.Listen, size.Users*(size.OrdersEach-1)+1, program, d.file)
 	if d.kafka != nil {
 		fmt.Fprintf(out, "  kcat -C -b %s -t shop.frames-%d -o end\n", d.kafka.Addr, cfg.Shards)
 	}
-	fmt.Fprintf(out, "\nOther freshet commands take -c %s\nCtrl-C stops the servers and deletes their data.\n", d.file)
+	fmt.Fprintln(out, "\nCtrl-C stops the servers and deletes their data.")
 }
 
 func (d *demo) close() {

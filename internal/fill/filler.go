@@ -1,10 +1,13 @@
 package fill
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"freshet/internal/health"
@@ -88,10 +91,60 @@ func (f *Filler) fill(ctx context.Context, v *view.View, key view.Key, need stor
 	return Filled{loaded, cached}, nil
 }
 
+func (f *Filler) leaseLifetime() time.Duration {
+	return f.gate.limits.Timeout + queueLimit + time.Second
+}
+
+// ErrNotFollowed means that Redis has no state for a view, so that nothing could keep an entry true.
+var ErrNotFollowed = &health.Problem{Cause: "no pipeline is following the view", Fix: "start `freshet run` with this configuration, and wait for /readyz"}
+
+// FillAll caches the keys that are not cached, with one SELECT, and returns what it loaded.
+// With a time, it caches all of them until then at least.
+func (f *Filler) FillAll(ctx context.Context, v *view.View, keys []view.Key, until time.Time) ([]*view.Loaded, error) {
+	leases, grants := make([]*store.Lease, len(keys)), make([]store.Grant, len(keys))
+	for i, key := range keys {
+		leases[i] = store.NewLease(v, key, f.source.Identity().Timeline)
+	}
+	err := sideBySide(len(keys), func(i int) (err error) {
+		grants[i], err = f.acquire(ctx, leases[i], store.Need{Any: !until.IsZero()})
+		return err
+	})
+	if err == nil && slices.Contains(grants, store.Refused) {
+		err = ErrNotFollowed
+	}
+	var held []*store.Lease
+	var wanted []view.Key
+	for i, grant := range grants {
+		if grant == store.Granted {
+			held, wanted = append(held, leases[i]), append(wanted, keys[i])
+		}
+	}
+	var loaded []*view.Loaded
+	if err == nil && len(wanted) > 0 {
+		loaded, err = f.LoadAll(ctx, v, wanted)
+	}
+	return loaded, cmp.Or(err, sideBySide(len(held), func(i int) error {
+		if err != nil || v.TooLarge(loaded[i]) {
+			return f.store.Release(context.WithoutCancel(ctx), held[i])
+		}
+		_, err := f.store.Install(ctx, held[i], loaded[i], until)
+		return err
+	}))
+}
+
+// sideBySide lets the calls share the store's round trips.
+func sideBySide(count int, call func(int) error) error {
+	var group errgroup.Group
+	for i := range count {
+		group.Go(func() error { return call(i) })
+	}
+	return group.Wait()
+}
+
 func (f *Filler) acquire(ctx context.Context, lease *store.Lease, need store.Need) (store.Grant, error) {
 	deadline := time.Now().Add(leaseWait)
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		grant, err := f.store.Acquire(ctx, lease, need, f.gate.limits.Timeout+queueLimit+time.Second)
+		grant, err := f.store.Acquire(ctx, lease, need, f.leaseLifetime())
 		if grant != store.Busy || time.Now().After(deadline) || health.Pause(ctx, pause) != nil {
 			return grant, err
 		}

@@ -2,8 +2,10 @@
 package fill
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -12,6 +14,7 @@ import (
 
 	"freshet/internal/batch"
 	"freshet/internal/config"
+	"freshet/internal/health"
 	"freshet/internal/source"
 	"freshet/internal/view"
 )
@@ -97,10 +100,40 @@ func (l *Loader) Load(ctx context.Context, v *view.View, key view.Key, page view
 		return nil, err
 	case loaded == nil:
 		return nil, source.ErrSchemaChanged
-	case v.Spec.Kind == config.Query && !loaded.Complete:
+	case v.TooLarge(loaded):
 		return nil, view.ErrTooLarge
 	}
 	return loaded, nil
+}
+
+// LoadAll loads the Window of each key, for work in the background: it waits its turn.
+func (l *Loader) LoadAll(ctx context.Context, v *view.View, keys []view.Key) (loaded []*view.Loaded, err error) {
+	requests := make([]request, len(keys))
+	for i, key := range keys {
+		requests[i] = request{v.ID, view.Request{Key: key, Page: v.Window()}}
+	}
+	err = l.Patiently(ctx, v, func() (err error) {
+		if loaded, err = l.queues[v.Name].run(requests); err == nil && slices.Contains(loaded, nil) {
+			err = source.ErrSchemaChanged
+		}
+		return err
+	})
+	return loaded, err
+}
+
+// Patiently runs a SELECT on a view's tables once the limits allow it.
+func (l *Loader) Patiently(ctx context.Context, v *view.View, load func() error) error {
+	for {
+		done, err := l.queues[v.Name].admit()
+		if err == nil {
+			err = load()
+			done(err)
+			return err
+		}
+		if !errors.Is(err, ErrOverloaded) || health.Pause(ctx, reportEvery) != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+	}
 }
 
 // refusal says at no cost whether a load would be refused.

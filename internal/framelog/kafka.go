@@ -25,10 +25,10 @@ const (
 
 // Kafka keeps each shard in one partition.
 type Kafka struct {
-	brokers                    []string
-	frames, deadLetters, group string
-	shards                     int
-	retention                  time.Duration
+	brokers                               []string
+	frames, snapshots, deadLetters, group string
+	shards                                int
+	retention                             time.Duration
 
 	mu       sync.Mutex
 	producer sarama.SyncProducerContext
@@ -39,7 +39,8 @@ func NewKafka(cfg *config.Config) *Kafka {
 	count := "-" + strconv.Itoa(cfg.Shards)
 	return &Kafka{
 		brokers: cfg.Kafka.Brokers, shards: cfg.Shards, retention: cfg.Kafka.Retention,
-		frames: cfg.Name + ".frames" + count, deadLetters: cfg.Name + ".dead-letters", group: cfg.Name + ".projectors" + count,
+		frames: cfg.Name + ".frames" + count, snapshots: cfg.Name + ".snapshots" + count,
+		deadLetters: cfg.Name + ".dead-letters", group: cfg.Name + ".projectors" + count,
 	}
 }
 
@@ -97,7 +98,7 @@ func (k *Kafka) createTopics(client sarama.Client) error {
 		return err
 	}
 	replicas := min(3, len(client.Brokers()))
-	for topic, partitions := range map[string]int{k.frames: k.shards, k.deadLetters: 1} {
+	for topic, partitions := range map[string]int{k.frames: k.shards, k.snapshots: k.shards + 1, k.deadLetters: 1} {
 		retention := k.retention
 		if topic == k.deadLetters {
 			retention = max(retention, 14*24*time.Hour)
@@ -117,7 +118,7 @@ func (k *Kafka) createTopics(client sarama.Client) error {
 			}, false)
 		case !errors.Is(existing[0].Err, sarama.ErrNoError):
 			err = existing[0].Err
-		case topic == k.frames && len(existing[0].Partitions) != partitions:
+		case topic != k.deadLetters && len(existing[0].Partitions) != partitions:
 			err = &health.Problem{
 				Cause: fmt.Sprintf("topic %s has %d partitions, not %d", topic, len(existing[0].Partitions), partitions),
 				Fix:   "delete the topic; Freshet creates it again",
@@ -199,7 +200,7 @@ func (k *Kafka) explain(err error) error {
 	problem := &health.Problem{Cause: fmt.Sprintf("Kafka at %s: %v", strings.Join(k.brokers, ","), err), Err: err}
 	switch {
 	case errors.Is(err, sarama.ErrTopicAuthorizationFailed), errors.Is(err, sarama.ErrGroupAuthorizationFailed), errors.Is(err, sarama.ErrClusterAuthorizationFailed):
-		problem.Fix = "allow Freshet to create, describe, read and write " + k.frames + " and " + k.deadLetters + ", and to join group " + k.group
+		problem.Fix = "allow Freshet to create, describe, read, write and delete from " + strings.Join([]string{k.frames, k.snapshots, k.deadLetters}, ", ") + ", and to join group " + k.group
 	case errors.Is(err, sarama.ErrMessageSizeTooLarge):
 		problem.Fix = "set max.message.bytes on " + k.frames + " to at least " + strconv.Itoa(2*maxRecordBytes)
 	default:

@@ -126,12 +126,15 @@ func (c *consumer) opener(shard int, done func(int64)) Opener {
 	}
 }
 
-func (c *consumer) open(shard int, offset int64, done func(int64)) (*partitionReader, error) {
-	oldest, err := c.client.GetOffset(c.topic, int32(shard), sarama.OffsetOldest)
-	if err != nil {
-		return nil, err
+func (c *consumer) span(topic string, partition int) (oldest, end int64, err error) {
+	if oldest, err = c.client.GetOffset(topic, int32(partition), sarama.OffsetOldest); err == nil {
+		end, err = c.client.GetOffset(topic, int32(partition), sarama.OffsetNewest)
 	}
-	end, err := c.client.GetOffset(c.topic, int32(shard), sarama.OffsetNewest)
+	return oldest, end, err
+}
+
+func (c *consumer) open(shard int, offset int64, done func(int64)) (*partitionReader, error) {
+	oldest, end, err := c.span(c.topic, shard)
 	if err != nil {
 		return nil, err
 	}

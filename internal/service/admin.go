@@ -17,7 +17,7 @@ import (
 
 // serveAdmin leaves the probes open, since they tell nothing and orchestrators send no token.
 func (s *Service) serveAdmin(ctx context.Context, address net.Listener) error {
-	guard, routes := listener.NewGuard(s.config.Admin), http.NewServeMux()
+	guard, routes := listener.NewGuard(s.Config.Admin), http.NewServeMux()
 	guarded := func(pattern string, handler http.Handler) {
 		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if guard.Allows([]byte(r.Header.Get("Authorization"))) {

@@ -23,14 +23,15 @@ import (
 	"freshet/internal/view"
 	"freshet/projector"
 	"freshet/readapi"
+	"freshet/repair"
 )
 
 // Roles are all that a process can be given.
-var Roles = []string{ingest.Part, projector.Part, readapi.Part}
+var Roles = []string{ingest.Part, projector.Part, readapi.Part, repair.Part}
 
 // Service is the clients that roles and commands share.
 type Service struct {
-	config   *config.Config
+	Config   *config.Config
 	log      *slog.Logger
 	board    *health.Board
 	registry *prometheus.Registry
@@ -47,7 +48,7 @@ type Service struct {
 
 // New connects to nothing yet.
 func New(cfg *config.Config, log *slog.Logger) (s *Service, err error) {
-	s = &Service{config: cfg, log: log, board: health.NewBoard(log), registry: prometheus.NewRegistry()}
+	s = &Service{Config: cfg, log: log, board: health.NewBoard(log), registry: prometheus.NewRegistry()}
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if s.Source, err = source.Open(cfg); err != nil {
 		return nil, err
@@ -76,14 +77,14 @@ func (s *Service) Close() {
 // Run runs the roles until ctx ends. It fails only on what waiting would not cure.
 func (s *Service) Run(ctx context.Context, roles []string) error {
 	has := func(role string) bool { return slices.Contains(roles, role) }
-	admin, err := listener.Open(ctx, "admin", s.config.Admin)
+	admin, err := listener.Open(ctx, "admin", s.Config.Admin)
 	if err != nil {
 		return err
 	}
 	defer admin.Close()
 	var api net.Listener
 	if has(readapi.Part) {
-		if api, err = listener.Open(ctx, "api", s.config.API); err != nil {
+		if api, err = listener.Open(ctx, "api", s.Config.API); err != nil {
 			return err
 		}
 		defer api.Close()
@@ -96,7 +97,7 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 	start := func(run func(context.Context)) { group.Go(func() error { run(running); return nil }) }
 	group.Go(func() error { return s.serveAdmin(running, admin) })
 	group.Go(func() error {
-		loads := has(readapi.Part) || has(projector.Part) && s.config.HasEagerView()
+		loads := has(readapi.Part) || has(repair.Part) || has(projector.Part) && s.Config.HasEagerView()
 		if err := s.preflight(running, roles, loads || has(ingest.Part)); err != nil {
 			return err
 		}
@@ -109,17 +110,20 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 			start(func(ctx context.Context) { s.gate.Run(ctx, s.board) })
 		}
 		if has(ingest.Part) {
-			start(ingest.Ingest{Config: s.config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Board: s.board, Log: s.log, Registry: s.registry}.Run)
+			start(ingest.Ingest{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Board: s.board, Log: s.log, Registry: s.registry}.Run)
 		}
 		if has(projector.Part) {
 			start(projector.Projector{Frames: s.frames, Store: s.Store, Filler: s.filler, Catalog: s.Catalog, Board: s.board, Log: s.log, Registry: s.registry}.Run)
+		}
+		if has(repair.Part) {
+			start(repair.Role{Walker: s.walker(nil), Kafka: s.Kafka, Board: s.board, Registry: s.registry}.Run)
 		}
 		return nil
 	})
 	if has(readapi.Part) { // it answers 503 until MySQL has been reached
 		group.Go(func() error {
 			return readapi.API{
-				Config: s.config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Gate: s.gate, Filler: s.filler,
+				Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Gate: s.gate, Filler: s.filler,
 				Frames: s.frames, Board: s.board, Log: s.log, Registry: s.registry,
 			}.Run(running, api)
 		})

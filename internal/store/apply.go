@@ -23,14 +23,13 @@ type State struct {
 	GTIDs    string
 	// Offset is that of the next frame, or negative in a log without offsets.
 	Offset int64
-
-	views string
+	// Views are the IDs of those that the shard follows.
+	Views []string
 }
 
 // Covers reports whether the shard follows all of the views.
 func (s State) Covers(ids []string) bool {
-	covered := strings.Fields(s.views)
-	return !slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(covered, id) })
+	return !slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(s.Views, id) })
 }
 
 var stateFields = []string{"timeline", "cursor", "fresh_at", "offset", "gtids", "views"}
@@ -47,7 +46,7 @@ func parseState(fields []any) State {
 	if text(0) == "" || cursorErr != nil || freshErr != nil {
 		return State{Offset: -1}
 	}
-	state := State{position.Timeline(text(0)), position.Position(cursor), time.UnixMilli(freshAt), text(4), -1, text(5)}
+	state := State{position.Timeline(text(0)), position.Position(cursor), time.UnixMilli(freshAt), text(4), -1, strings.Fields(text(5))}
 	if offset := text(3); offset != "" {
 		state.Offset, _ = strconv.ParseInt(offset, 10, 64)
 	}
@@ -77,8 +76,11 @@ type Step struct {
 	Rewindable bool
 }
 
-// ErrMoved means that the shard's state is not where the reader of the log is.
-var ErrMoved = errors.New("the shard's state has moved")
+// Why Apply did nothing. After either, read on from the shard's state.
+var (
+	ErrMoved = errors.New("the shard's state is not where the reader of the log is")
+	ErrHeld  = errors.New("the shard is being restored from a snapshot")
+)
 
 // Applied is what a frame did.
 type Applied struct {
@@ -105,7 +107,7 @@ func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step)
 		expected, step.Next, flag(step.Rewindable), randomID(), string(f.Timeline), int64(f.From), int64(f.To),
 		f.GTIDs, f.FreshAt, strings.Join(f.Views, " "), strings.Join(f.Resets, " "))
 	for _, group := range groups {
-		keys, args = append(keys, s.keys.entry(shard, group[0].View, group[0].Key)), append(args, group[0].View, len(group))
+		keys, args = append(keys, s.keys.entry(Place{shard, group[0].View, group[0].Key})), append(args, group[0].View, len(group))
 		for _, change := range group {
 			before := []byte(change.Before)
 			if change.Force {
@@ -117,6 +119,9 @@ func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step)
 	reply, err := applyScript.Run(ctx, s.client, keys, args...).Slice()
 	if err != nil {
 		return Applied{}, s.explain(err)
+	}
+	if reply[0] == "held" {
+		return Applied{}, ErrHeld
 	}
 	if reply[0] == "moved" && (step.Next < 0 || reply[1] != step.Next) { // at Next, a first sending got through
 		return Applied{}, ErrMoved

@@ -31,8 +31,8 @@ func newKeyspace(name string, shards int) keyspace {
 
 func (k keyspace) state(shard int) string { return k.shards[shard] + "state" }
 
-func (k keyspace) entry(shard int, viewID, keyID string) string {
-	return k.shards[shard] + viewID + ":" + keyID
+func (k keyspace) entry(place Place) string {
+	return k.shards[place.Shard] + place.ViewID + ":" + place.KeyID
 }
 
 func (k keyspace) control() string { return k.prefix + "control" }

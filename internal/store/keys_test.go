@@ -9,7 +9,7 @@ import (
 func TestKeyNames(t *testing.T) {
 	assert.Equal(t, 0x31C3, slot("123456789"), "the check value of Redis Cluster's specification")
 	keys := newKeyspace("shop", 16)
-	assert.Equal(t, "shop:v1:{3/16.43}:orders@ab:7", keys.entry(3, "orders@ab", "7"))
+	assert.Equal(t, "shop:v1:{3/16.43}:orders@ab:7", keys.entry(Place{3, "orders@ab", "7"}))
 	for shard, prefix := range newKeyspace("", 1024).shards {
 		assert.Equal(t, shard, slot(prefix[len(":v1:{"):len(prefix)-len("}:")])/16)
 	}

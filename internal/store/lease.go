@@ -34,6 +34,8 @@ type Need struct {
 	Seen *Entry
 	// Short means that it had too few rows; otherwise it was too old.
 	Short bool
+	// Any means that no entry will do.
+	Any bool
 }
 
 // Grant is the answer to Acquire.
@@ -51,13 +53,15 @@ const (
 )
 
 func (s *Store) leaseKeys(lease *Lease) []string {
-	return []string{s.keys.state(lease.key.Shard), s.keys.entry(lease.key.Shard, lease.view.ID, lease.key.ID)}
+	return []string{s.keys.state(lease.key.Shard), s.keys.entry(PlaceOf(lease.view, lease.key))}
 }
 
 // Acquire tries to take the lease. Trying again with one that is held succeeds.
 func (s *Store) Acquire(ctx context.Context, lease *Lease, need Need, lifetime time.Duration) (Grant, error) {
 	seen := ""
-	if need.Seen != nil {
+	if need.Any {
+		seen = "*"
+	} else if need.Seen != nil {
 		seen = strconv.FormatInt(need.Seen.LoadedAt.UnixMicro(), 10)
 	}
 	reply, err := s.runShared(ctx, scriptCall{leaseScript, s.leaseKeys(lease),
@@ -72,24 +76,31 @@ func (s *Store) Acquire(ctx context.Context, lease *Lease, need Need, lifetime t
 // Install ends the lease, and stores a load of the view's Window unless a change has overtaken it.
 // The entry does not expire before notBefore, which may be zero.
 func (s *Store) Install(ctx context.Context, lease *Lease, loaded *view.Loaded, notBefore time.Time) (installed bool, err error) {
-	lo := loaded.Lo
+	entry := Saved{KeyText: lease.key.Text, Keep: lease.view.Keep, TTL: lease.view.Spec.TTL, Loaded: *loaded}
 	if loaded.Timeline != lease.timeline || loaded.Misordered {
-		lo = -1
+		entry.Lo = -1
 	}
+	args := append(make([]any, 0, 3+entryFields+len(loaded.Rows.Rows)), string(lease.timeline), lease.view.ID, lease.holder)
+	reply, err := s.runShared(ctx, scriptCall{installScript, s.leaseKeys(lease), entry.appendArgs(args, notBefore)})
+	return reply == int64(1), err
+}
+
+// entryFields is how many values appendArgs puts before the rows.
+const entryFields = 9
+
+// appendArgs gives what writeEntry, in lua/entry.lua, takes.
+func (e *Saved) appendArgs(args []any, notBefore time.Time) []any {
 	var ttl, renewAt int64
-	if declared := time.Duration(lease.view.Spec.TTL); lease.view.Spec.TTL != config.Never {
+	if declared := time.Duration(e.TTL); e.TTL != config.Never {
 		// Entries that were loaded together must not expire together.
 		lifetime := max(declared, time.Until(notBefore)) + rand.N(declared/5)
 		ttl, renewAt = lifetime.Milliseconds(), time.Now().Add(lifetime-declared/5).UnixMilli()
 	}
-	args := append(make([]any, 0, 12+len(loaded.Rows.Rows)),
-		string(lease.timeline), lease.view.ID, lease.holder, int64(lo), int64(loaded.Hi), lease.view.Keep,
-		flag(loaded.Complete), flag(loaded.Doubtful), loaded.At.UnixMicro(), renewAt, ttl, lease.key.Text)
-	for _, row := range loaded.Rows.Rows {
-		args = append(args, string(row))
+	args = append(args, int64(e.Lo), int64(e.Hi), e.Keep, flag(e.Complete), flag(e.Doubtful), e.At.UnixMicro(), renewAt, ttl, e.KeyText)
+	for i := range e.Rows.Rows {
+		args = append(args, (*string)(&e.Rows.Rows[i])) // a pointer needs no allocation to become an argument
 	}
-	reply, err := s.runShared(ctx, scriptCall{installScript, s.leaseKeys(lease), args})
-	return reply == int64(1), err
+	return args
 }
 
 // Release ends the lease without a load.

@@ -23,6 +23,7 @@ type Entry struct {
 	LoadedAt time.Time
 	// RenewAt is when a read should load it again, shortly before it expires; zero for never.
 	RenewAt time.Time
+	KeyText string
 }
 
 // Snapshot is an entry and its shard's state, read in one atomic step.
@@ -51,26 +52,44 @@ func (s *Store) Read(ctx context.Context, v *view.View, key view.Key, page view.
 	if err != nil {
 		return Snapshot{}, s.explain(err)
 	}
-	if err := cmp.Or(result.state.Err(), result.header.Err(), result.rows.Err()); err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE") {
-		return Snapshot{}, s.explain(err)
-	}
-	fields := result.state.Val()
-	if len(fields) == 0 {
-		return Snapshot{}, nil
-	}
-	snapshot := Snapshot{State: parseState(fields[1:])}
-	epoch, _ := fields[0].(string)
-	if snapshot.Covered = epoch != "" && snapshot.Timeline != ""; snapshot.Covered && len(result.header.Val()) == 1 {
-		snapshot.Entry = parseHeader(result.header.Val()[0], epoch)
-	}
+	snapshot := newSnapshot(result.state.Val(), strings.Join(result.header.Val(), ""))
 	if entry := snapshot.Entry; entry != nil {
-		entry.Rows.Rows = make([]view.Row, len(result.rows.Val()))
-		for i, row := range result.rows.Val() {
-			entry.Rows.Rows[i] = view.Row(row)
-		}
+		entry.Rows.Rows = asRows(result.rows.Val())
 		entry.Complete = entry.Complete && len(entry.Rows.Rows) != fetchCount(page)
 	}
 	return snapshot, nil
+}
+
+// PlaceOf is where a key's entry is kept.
+func PlaceOf(v *view.View, key view.Key) Place { return Place{key.Shard, v.ID, key.ID} }
+
+func (s *Store) readState(ctx context.Context, transaction redis.Pipeliner, place Place) *redis.SliceCmd {
+	return transaction.HMGet(ctx, s.keys.state(place.Shard), "e:"+place.ViewID, "timeline", "cursor", "fresh_at")
+}
+
+func newSnapshot(state []any, header string) (snapshot Snapshot) {
+	if len(state) > 0 {
+		epoch, _ := state[0].(string)
+		snapshot.State = parseState(state[1:])
+		if snapshot.Covered = epoch != "" && snapshot.Timeline != ""; snapshot.Covered {
+			snapshot.Entry = parseHeader(header, epoch)
+		}
+	}
+	return snapshot
+}
+
+// commit runs reads. A key of the wrong type fails only its own commands, which then read as empty.
+func (s *Store) commit(ctx context.Context, transaction redis.Pipeliner) error {
+	commands, err := transaction.Exec(ctx)
+	if !redis.HasErrorPrefix(err, "WRONGTYPE") {
+		return err
+	}
+	for _, command := range commands {
+		if err := command.Err(); err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE") {
+			return err
+		}
+	}
+	return nil
 }
 
 // fetchCount is one more than the page, to learn whether it is the last; a filter needs every row.
@@ -85,7 +104,8 @@ func (s *Store) readAll(requests []readRequest) ([]readResult, error) {
 	ctx, transaction := context.Background(), s.client.TxPipeline()
 	results := make([]readResult, len(requests))
 	for i, r := range requests {
-		key := s.keys.entry(r.key.Shard, r.view.ID, r.key.ID)
+		place := PlaceOf(r.view, r.key)
+		key := s.keys.entry(place)
 		rows := []any{"zrangebylex", key, "(" + r.page.After + "~", "(~", "limit", 0, fetchCount(r.page)}
 		switch {
 		case r.view.Descending():
@@ -94,16 +114,13 @@ func (s *Store) readAll(requests []readRequest) ([]readResult, error) {
 			rows[2] = "-"
 		}
 		results[i] = readResult{
-			state:  transaction.HMGet(ctx, s.keys.state(r.key.Shard), "e:"+r.view.ID, "timeline", "cursor", "fresh_at"),
+			state:  s.readState(ctx, transaction, place),
 			header: transaction.ZRange(ctx, key, -1, -1),
 			rows:   redis.NewStringSliceCmd(ctx, rows...),
 		}
 		_ = transaction.Process(ctx, results[i].rows) // only queues it
 	}
-	if _, err := transaction.Exec(ctx); err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE") {
-		return nil, err
-	}
-	return results, nil
+	return results, s.commit(ctx, transaction)
 }
 
 // parseHeader reads what lua/entry.lua writes, and returns nil unless it is an entry of the epoch.
@@ -121,7 +138,7 @@ func parseHeader(header, epoch string) *Entry {
 	}
 	entry := &Entry{
 		Rows: view.Rows{Complete: numbers[3] == 1}, Lo: position.Position(numbers[0]), Hi: position.Position(numbers[1]),
-		Hidden: numbers[4] == 1, LoadedAt: time.UnixMicro(numbers[5]),
+		Hidden: numbers[4] == 1, LoadedAt: time.UnixMicro(numbers[5]), KeyText: fields[11],
 	}
 	if numbers[6] != 0 {
 		entry.RenewAt = time.UnixMilli(numbers[6])

@@ -4,7 +4,7 @@ package store
 import (
 	"context"
 	"crypto/rand"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"time"
@@ -25,26 +25,26 @@ const (
 	batchSize   = 256
 )
 
-var (
-	//go:embed lua/entry.lua
-	entryLua string
-	//go:embed lua/apply.lua
-	applyLua string
-	//go:embed lua/lease.lua
-	leaseLua string
-	//go:embed lua/install.lua
-	installLua string
-	//go:embed lua/control.lua
-	controlLua string
-	//go:embed lua/switch.lua
-	switchLua string
+//go:embed lua
+var lua embed.FS
 
-	applyScript   = redis.NewScript(entryLua + applyLua)
-	leaseScript   = redis.NewScript(entryLua + leaseLua)
-	installScript = redis.NewScript(entryLua + installLua)
-	controlScript = redis.NewScript(controlLua)
-	switchScript  = redis.NewScript(switchLua)
+var (
+	applyScript    = script("apply")
+	leaseScript    = script("lease")
+	installScript  = script("install")
+	dropViewScript = script("drop_view")
+	rewindScript   = script("rewind")
+	restoreScript  = script("restore")
+	controlScript  = script("control")
+	switchScript   = script("switch")
+	jobScript      = script("job")
 )
+
+func script(name string) *redis.Script {
+	shared, _ := lua.ReadFile("lua/entry.lua")
+	own, _ := lua.ReadFile("lua/" + name + ".lua")
+	return redis.NewScript(string(shared) + string(own))
+}
 
 // Store is safe for concurrent use. Calls that arrive together share a round trip.
 type Store struct {

@@ -156,7 +156,7 @@ func New(t testing.TB, options ...Option) *Bed {
 	t.Cleanup(func() { _ = b.DB.Close() })
 	b.Door = NewProxy(t, b.MySQL.Addr)
 	b.Settings = map[string]string{
-		"name": b.Name, "max_staleness": "1h", "shards": "4",
+		"name": b.Name, "max_staleness": "1h", "shards": "4", "repair": "{every: 24h}",
 		"mysql": fmt.Sprintf("{dsn: %q}", b.DSN(b.Door.Addr)), "redis": fmt.Sprintf("{url: %q}", b.Redis.URL()),
 	}
 	if b.Kafka != nil {

@@ -16,6 +16,9 @@ import (
 // ErrTooLarge means that a query view's result is past MaxRows or MaxBytes.
 var ErrTooLarge = errors.New("the query's result is larger than 20,000 rows or 16 MiB")
 
+// TooLarge reports whether a load of a view's Window is a query's result that was cut short.
+func (v *View) TooLarge(loaded *Loaded) bool { return v.Spec.Kind == config.Query && !loaded.Complete }
+
 // Request asks for a page of a key. A query view always gives its Window.
 type Request struct {
 	Key  Key

@@ -63,6 +63,14 @@ type Rows struct {
 	Complete bool
 }
 
+// Size is the rows' length in bytes.
+func (r Rows) Size() (bytes int) {
+	for _, row := range r.Rows {
+		bytes += len(row)
+	}
+	return bytes
+}
+
 // Take cuts a page from rows that start at or before it. It is not enough if rows ran out first.
 func (v *View) Take(page Page, from Rows) (taken Rows, enough bool, err error) {
 	bytes := 0

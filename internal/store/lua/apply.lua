@@ -7,9 +7,10 @@ local stateKey = KEYS[1]
 local expected, offset, refuseGap, seed, timeline, from, to, gtids, freshAt, views, resets = unpack(ARGV, 1, 11)
 local FORCE = '!'
 
-local state = redis.pcall('HMGET', stateKey, 'timeline', 'cursor', 'offset', 'fresh_at', 'views')
+local state = redis.pcall('HMGET', stateKey, 'timeline', 'cursor', 'offset', 'fresh_at', 'views', 'held_until', 'quiet_until')
 local cursor, covered = tonumber(state[2]), state[5]
 local exists = state[1] and cursor and tonumber(state[3]) and tonumber(state[4]) and covered
+if exists and state[6] and tonumber(state[6]) > now() then return { 'held' } end
 if exists and expected ~= '' and state[3] ~= expected then return { 'moved', tonumber(state[3]) } end
 
 local outcome = 'applied'
@@ -29,12 +30,11 @@ end
 call('HDEL', stateKey, 'timeline')
 
 if covered ~= views or resets ~= '' then
-  local time, kept = call('TIME'), {}
+  local epoch, kept = newEpoch(seed), {}
   for view in string.gmatch(covered, '%S+') do kept[view] = true end
   for view in string.gmatch(resets, '%S+') do kept[view] = false end
   for view in string.gmatch(views, '%S+') do
-    -- The time makes a resent call use another epoch.
-    if not kept[view] then call('HSET', stateKey, 'e:' .. view, seed .. time[1] .. '.' .. time[2]) end
+    if not kept[view] then call('HSET', stateKey, 'e:' .. view, epoch) end
     kept[view] = nil
   end
   for view in pairs(kept) do call('HDEL', stateKey, 'e:' .. view) end
@@ -58,6 +58,8 @@ local function applyChanges(key, epoch, first, last)
   return fate
 end
 
+-- Catching up after a replay must start no eager reload.
+local quiet = exists and state[7] and tonumber(state[3]) < tonumber(state[7])
 local reply, epochs, arg = { outcome, tonumber(offset) }, {}, 12
 for k = 2, #KEYS do
   local view, last = ARGV[arg], arg + 1 + 3 * ARGV[arg + 1]
@@ -67,7 +69,7 @@ for k = 2, #KEYS do
     call('UNLINK', KEYS[k])
     fate = 'failed: ' .. tostring(type(fate) == 'table' and fate.err or fate)
   end
-  if fate then reply[#reply + 1], reply[#reply + 2] = k - 2, fate end
+  if fate and not (quiet and fate == 'dropped') then reply[#reply + 1], reply[#reply + 2] = k - 2, fate end
   arg = last + 1
 end
 

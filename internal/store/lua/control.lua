@@ -4,8 +4,7 @@
 local key = KEYS[1]
 local process, limit, share, running, switchedAt, switch = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5], ARGV[6]
 local SILENT, SETTLING = 5000, 600
-local clock = redis.call('TIME')
-local time = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local time = now()
 
 local control, processes, taken = {}, 1, 0
 local fields = redis.call('HGETALL', key)

@@ -92,3 +92,31 @@ local function readEpoch(stateKey, timeline, view)
   local state = redis.pcall('HMGET', stateKey, 'timeline', 'cursor', 'e:' .. view)
   if state[1] == timeline then return state[3], tonumber(state[2]) end
 end
+
+-- The time makes a resent call use another epoch.
+local function newEpoch(seed)
+  local time = call('TIME')
+  return seed .. time[1] .. '.' .. time[2]
+end
+
+-- Replaces a key with the entry in ARGV: the nine values below, then its rows. The caller writes the
+-- header that it returns; until then the key is of no epoch, so a failure halfway leaves nothing valid.
+local function writeEntry(key, epoch, first, last)
+  local lo, hi, keep, complete, hidden, loadedAt, renewAt, ttl, text = unpack(ARGV, first, first + 8)
+  call('UNLINK', key)
+  local members, count = { '0', '~' }, 2
+  for i = first + 9, last do
+    members[count + 1], members[count + 2], count = '0', ARGV[i], count + 2
+    if count >= 2000 and i < last then
+      call('ZADD', key, unpack(members, 1, count))
+      count = 0
+    end
+  end
+  call('ZADD', key, unpack(members, 1, count))
+  if ttl ~= '0' then call('PEXPIRE', key, ttl) end
+  return {
+    stored = '~', edited = true, kind = 'E', epoch = epoch, ver = tonumber(hi), lo = tonumber(lo), hi = tonumber(hi),
+    keep = tonumber(keep), complete = complete, hidden = hidden, loadedAt = loadedAt, renewAt = renewAt,
+    holder = '-', heldUntil = 0, text = text, ttl = tonumber(ttl),
+  }
+end

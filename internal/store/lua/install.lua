@@ -1,8 +1,8 @@
 -- Ends a lease, and stores its load if that missed no change. KEYS: the state and the entry.
--- ARGV: the twelve below, then the rows. Returns 1 if the entry is there.
+-- ARGV: the three below, then what writeEntry takes. Returns 1 if the entry is there.
 
 local stateKey, key = KEYS[1], KEYS[2]
-local timeline, view, holder, lo, hi, keep, complete, hidden, loadedAt, renewAt, ttl, text = unpack(ARGV, 1, 12)
+local timeline, view, holder, lo, _, _, _, _, loadedAt = unpack(ARGV, 1, 9)
 
 local lease = readHeader(key, readEpoch(stateKey, timeline, view))
 if not lease then return 0 end
@@ -20,24 +20,12 @@ if tonumber(lo) < lease.ver then
 end
 
 local buffer = lease.kind == 'L' and call('ZRANGE', key, 0, -2) or {}
-call('UNLINK', key)
--- Until the end the header is of no epoch, so that a failure halfway leaves nothing valid.
-local h = {
-  stored = '~', edited = true, kind = 'E', epoch = lease.epoch, ver = tonumber(hi), lo = tonumber(lo), hi = tonumber(hi),
-  keep = tonumber(keep), complete = complete, hidden = hidden, loadedAt = loadedAt, renewAt = renewAt,
-  holder = '-', heldUntil = 0, text = text,
-}
-local members = { 0, h.stored }
-for i = 13, #ARGV do
-  members[#members + 1], members[#members + 2] = '0', ARGV[i]
-  if #members >= 2000 and i < #ARGV then
-    call('ZADD', key, unpack(members))
-    members = {}
-  end
+local lifeLeft = lease.kind == 'E' and call('PTTL', key) or 0
+local h = writeEntry(key, lease.epoch, 4, #ARGV)
+if h.ttl > 0 and lifeLeft > h.ttl then -- it was warmed for a peak
+  call('PEXPIRE', key, lifeLeft)
+  h.renewAt = lease.renewAt
 end
-call('ZADD', key, unpack(members))
-if ttl ~= '0' then call('PEXPIRE', key, ttl) end
-
 for _, packed in ipairs(buffer) do
   if change(key, h, cmsgpack.unpack(string.sub(packed, 5))) then return 0 end
 end

@@ -9,7 +9,7 @@ if not epoch then return { 'refused', 0 } end
 local h, time = readHeader(key, epoch), now()
 if h then
   if h.holder == holder then return { 'granted', h.ver } end
-  if h.kind == 'E' and h.loadedAt ~= seen then return { 'present', 0 } end
+  if h.kind == 'E' and h.loadedAt ~= seen and seen ~= '*' then return { 'present', 0 } end
   if h.heldUntil > time then return { 'busy', 0 } end
   if h.kind == 'E' and short == '0' then
     -- An entry already notes each change in ver, so it can be its own lease and still be read.

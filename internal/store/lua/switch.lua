@@ -1,5 +1,4 @@
 -- Sets the database switch, later than any setting that a process remembers.
 
-local clock = redis.call('TIME')
 local last = tonumber(redis.call('HGET', KEYS[1], 'switched_at') or 0)
-return redis.call('HSET', KEYS[1], 'switch', ARGV[1], 'switched_at', math.max(last + 1, clock[1] * 1000 + math.floor(clock[2] / 1000)))
+return redis.call('HSET', KEYS[1], 'switch', ARGV[1], 'switched_at', math.max(last + 1, now()))

@@ -1,0 +1,38 @@
+package service
+
+import (
+	"context"
+	"sync"
+
+	"freshet/internal/framelog"
+	"freshet/projector"
+	"freshet/repair"
+)
+
+func (s *Service) walker(progress func(int)) repair.Walker {
+	return repair.Walker{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Filler: s.filler, Log: s.log, Progress: progress}
+}
+
+// WithWalker runs a command that loads rows, within the limits that all processes share.
+func (s *Service) WithWalker(ctx context.Context, progress func(int), use func(*repair.Walker) error) error {
+	if err := s.gate.Report(ctx); err != nil {
+		return err
+	}
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	wg.Go(func() { s.gate.Run(running, s.board) })
+	if _, err := s.Catalog.Refresh(ctx); err != nil {
+		return err
+	}
+	wg.Go(func() { s.Source.Watch(running, s.board) })
+	return use(new(s.walker(progress)))
+}
+
+// WithReplayer runs a command that goes back over Kafka.
+func (s *Service) WithReplayer(ctx context.Context, progress func(int), use func(projector.Replayer) error) error {
+	return s.Kafka.WithArchive(ctx, func(archive *framelog.Archive) error {
+		return use(projector.Replayer{Archive: archive, Store: s.Store, Shards: s.Config.Shards, Specs: s.Catalog.Specs(), Progress: progress})
+	})
+}

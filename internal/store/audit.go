@@ -1,0 +1,106 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/redis/go-redis/v9"
+)
+
+// This file is how repair learns what only API processes know: their filters, and what is being read.
+
+const (
+	requestField = "request"
+	// silentAfter is when an API process counts as gone.
+	silentAfter = 5 * time.Second
+	recentKeys  = 100
+)
+
+// Audit asks every API process to hold a view's Bloom filter against MySQL.
+type Audit struct {
+	ID string `json:"id"`
+	// Repair replaces the filter; otherwise it is only judged.
+	Repair bool `json:"repair"`
+}
+
+// FilterReport is one process's answer to the last audit that it finished.
+type FilterReport struct {
+	AuditID string `json:"audit"`
+	// Missing are keys that have rows, and that the filter called absent.
+	Missing []string `json:"missing"`
+	// Failure says why the audit could not be made.
+	Failure string    `json:"failure,omitzero"`
+	At      time.Time `json:"at"`
+}
+
+func (s *Store) filtersKey(view string) string { return s.keys.prefix + "filters:" + view }
+
+// RequestAudit replaces any earlier request.
+func (s *Store) RequestAudit(ctx context.Context, view string, repair bool) (Audit, error) {
+	audit := Audit{randomID(), repair}
+	text, _ := json.Marshal(audit)
+	return audit, s.explain(s.client.HSet(ctx, s.filtersKey(view), requestField, text).Err())
+}
+
+// ReportFilter says that a process is alive, and returns the latest request.
+func (s *Store) ReportFilter(ctx context.Context, view, process string, report FilterReport) (audit Audit, err error) {
+	report.At = time.Now()
+	text, _ := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
+	pipeline := s.client.Pipeline()
+	pipeline.HSet(ctx, s.filtersKey(view), process, text)
+	request := pipeline.HMGet(ctx, s.filtersKey(view), requestField)
+	if _, err := pipeline.Exec(ctx); err != nil {
+		return Audit{}, s.explain(err)
+	}
+	if text, requested := request.Val()[0].(string); requested {
+		err = json.Unmarshal([]byte(text), &audit)
+	}
+	return audit, err
+}
+
+// FilterReports returns those of the processes that are alive, and whether the audit is still requested.
+func (s *Store) FilterReports(ctx context.Context, view string, audit Audit) (reports []FilterReport, requested bool, err error) {
+	fields, err := s.client.HGetAll(ctx, s.filtersKey(view)).Result()
+	for process, text := range fields {
+		var report FilterReport
+		switch {
+		case process == requestField:
+			requested = strings.Contains(text, audit.ID)
+		case json.Unmarshal([]byte(text), &report) == nil && time.Since(report.At) < silentAfter:
+			reports = append(reports, report)
+		default:
+			err = s.client.HDel(ctx, s.filtersKey(view), process).Err()
+		}
+	}
+	return reports, requested, s.explain(err)
+}
+
+// Recent is a key that has been read.
+type Recent struct{ View, Key string }
+
+// NoteRead adds to a short list of the latest reads.
+func (s *Store) NoteRead(ctx context.Context, read Recent) error {
+	_, err := s.client.Pipelined(ctx, func(pipeline redis.Pipeliner) error {
+		pipeline.LPush(ctx, s.keys.prefix+"recent", read.View+" "+read.Key)
+		pipeline.LTrim(ctx, s.keys.prefix+"recent", 0, recentKeys-1)
+		return nil
+	})
+	return s.explain(err)
+}
+
+// TakeReads empties that list.
+func (s *Store) TakeReads(ctx context.Context) (reads []Recent, err error) {
+	taken, err := s.client.LPopCount(ctx, s.keys.prefix+"recent", recentKeys).Result()
+	for _, text := range taken {
+		view, key, _ := strings.Cut(text, " ")
+		reads = append(reads, Recent{view, key})
+	}
+	if errors.Is(err, redis.Nil) {
+		return nil, nil
+	}
+	return reads, s.explain(err)
+}
