@@ -14,7 +14,7 @@ linters:
             - { pkg: freshet/repair, desc: roles meet only in the log and the store }
             - { pkg: github.com/redis/go-redis, desc: only the store knows key names and Lua }
     misspell:
-      ignore-rules: [statsu, ordres]
+      ignore-rules: [nmae] # a test's typing mistake
     nolintlint:
       require-explanation: true
     testifylint:

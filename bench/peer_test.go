@@ -40,7 +40,7 @@ func servePeer() {
 		log.Fatal(err)
 	}
 	db.SetMaxIdleConns(connections)
-	newest, err := db.Prepare("SELECT * FROM orders WHERE user_id = ? ORDER BY created_at DESC, id DESC LIMIT 20") //nolint:sqlclosecheck // it lasts as long as the process
+	newest, err := db.Prepare("SELECT * FROM orders WHERE user_id = ? ORDER BY created_at DESC, id DESC LIMIT 20")
 	if err != nil {
 		log.Fatal(err)
 	}

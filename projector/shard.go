@@ -129,7 +129,7 @@ func decodeRun(records []framelog.Record) (run *frame.Frame, parts []part, err e
 		case run == nil:
 			run = f
 		case err != nil || !run.Extend(f):
-			return run, parts, nil
+			return run, parts, nil //nolint:nilerr // it begins the next run, which reports it
 		}
 		parts = append(parts, part{record, f.From, f.To, f.CommittedAt})
 	}

@@ -31,7 +31,9 @@ func writeResults(request *fasthttp.RequestCtx, keys []view.Key, answers []answe
 		if i > 0 {
 			body = append(body, ',')
 		}
-		body = append(appendRows(append(column.AppendString(body, key.Text), ':'), answers[i].Rows), '}')
+		body = append(column.AppendString(body, key.Text), ':')
+		body = appendRows(body, answers[i].Rows)
+		body = append(body, '}')
 	}
 	finish(request, append(body, '}'), all)
 }

@@ -171,7 +171,7 @@ func TestDemo(t *testing.T) {
 		require.NoError(t, err, line)
 		return string(output)
 	}
-	lines := regexp.MustCompile(`(?m)^  (curl|/\S*mysql) .*`).FindAllString(printed, -1)
+	lines := regexp.MustCompile(`(?m)^  (curl|/\S+) .*`).FindAllString(printed, -1)
 	assert.Contains(t, shell(lines[0]), "fwd=miss")
 	shell(lines[1])
 	testbed.Until(t, "the update shows as a hit", func() bool {
@@ -180,7 +180,15 @@ func TestDemo(t *testing.T) {
 		return strings.Contains(reply, `"note":"hello"`)
 	})
 	for _, line := range lines[2:] {
-		assert.Regexp(t, "^(HTTP/1.1 200|freshet_)", shell(line))
+		switch output := shell(line); {
+		case strings.Contains(line, "sql_log_bin"):
+			assert.NotContains(t, shell(lines[0]), "unlogged", "the cache has drifted")
+		case strings.Contains(line, " repair "):
+			assert.Regexp(t, "(?s)columns: note.*drifted 1, repaired 1", output)
+			assert.Contains(t, shell(lines[0]), "unlogged")
+		default:
+			assert.Regexp(t, "^(HTTP/1.1 200|freshet_)", output)
+		}
 	}
 
 	manual, err := os.ReadFile("../docs/api.md")

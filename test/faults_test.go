@@ -181,8 +181,23 @@ func TestFrameThatRedisRefusesInvalidatesItsKeys(t *testing.T) {
 		if b.Kafka != nil {
 			value, _ := firstDeadLetter(b)
 			assert.Contains(t, value, "refused")
+			deadLetterCommands(n, value)
 		}
 	})
+}
+
+func deadLetterCommands(n *testbed.Node, frame string) {
+	assert.Regexp(n.T, `^0  \S+  shard \d, offset \d+: .*zrem.*\n$`, succeed(n.Bed, "dead-letters", "list"))
+	assert.Contains(n.T, succeed(n.Bed, "dead-letters", "show", "0"), frame)
+	_, stderr, status := n.Run("dead-letters", "show", "1")
+	assert.Equal(n.T, 1, status)
+	assert.Contains(n.T, stderr, "no dead letter 1")
+
+	n.Converged("orders/2", ordersOf(2, 20))
+	n.Exec("SET sql_log_bin = 0; UPDATE orders SET note = 'planted' WHERE user_id = 1")
+	assert.JSONEq(n.T, `{"frames":1,"keys":2,"shards":0}`, succeed(n.Bed, "dead-letters", "retry", "all", "--json"))
+	assert.False(n.T, n.Right("orders/1", ordersOf(1, 20)).Hit())
+	assert.True(n.T, n.Get("orders/2").Hit())
 }
 
 func TestFramesThatKafkaHasLostVoidTheShard(t *testing.T) {

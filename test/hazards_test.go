@@ -103,7 +103,8 @@ var definitionHazards = []hazard{
 		setup: "UPDATE t SET v = NULLIF(id - 1, 0); ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES t (id) ON DELETE CASCADE"},
 	{name: "cascade from another database", effect: dropsKey, sql: "DELETE FROM $other.t WHERE id = 1",
 		setup: "GRANT SELECT ON $other.t TO $db; ALTER TABLE t ADD FOREIGN KEY (k) REFERENCES $other.t (id) ON DELETE CASCADE"},
-	{name: "cascade with a minimal image", setup: foreignKey("k", "ON UPDATE CASCADE"), sql: "SET binlog_row_image = MINIMAL; UPDATE p SET id = 5 WHERE id = 1", effect: dropsKey},
+	{name: "cascade with a minimal image", setup: foreignKey("k", "ON UPDATE CASCADE"), sql: "SET binlog_row_image = MINIMAL; UPDATE p SET id = 5 WHERE id = 1",
+		effect: map[bool]effect{false: dropsKey, true: dropsView}[onMySQL9.applies()]}, // which logs the child rows too, without their keys
 	{name: "cascade from a renamed parent", setup: foreignKey("k", "ON DELETE CASCADE; RENAME TABLE p TO q"), sql: "DELETE FROM q WHERE id = 1", effect: dropsKey},
 
 	{name: "statement format", sql: "SET binlog_format = STATEMENT; UPDATE t SET v = 0", effect: dropsAll},

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,6 +17,9 @@ import (
 // Pieces that some collation folds, expands, ignores, pads with or weighs together.
 var textPieces = strings.Split("a|A|á|Á|a\u0301|ä|ae|b|c|ch|Ch|h|d|dz|dzs|l|ll|l·|ss|ß|s|i|I|ı|İ| | |\u00a0|\t|\x00|\u200b|?|~|\\|0|é|e|E|и|й|и\u0306|Й|あ|ア|ｱ|ー|缓|存|한|เก|กเ|😀|😁|ﬁ|fi|€", "|")
 
+var commonCollations = strings.Fields(`utf8mb4_0900_ai_ci utf8mb4_0900_as_cs utf8mb4_general_ci utf8mb4_unicode_ci utf8mb4_bin
+	utf8mb4_uca1400_ai_ci utf8mb4_uca1400_as_cs latin1_swedish_ci gbk_chinese_ci`)
+
 // TestCollations holds every collation of the server against the server's own comparisons.
 func TestCollations(t *testing.T) {
 	b := testbed.New(t)
@@ -26,7 +30,7 @@ func TestCollations(t *testing.T) {
 	collations := b.Select("SELECT " + flavored("collation_name", "full_collation_name") + " n FROM information_schema.collation_character_set_applicability WHERE character_set_name <> 'binary' ORDER BY 1")
 	for i, row := range collations {
 		name := strings.Trim(fmt.Sprint(row["n"]), "{}")
-		if common := strings.Contains("utf8mb4_0900_ai_ci utf8mb4_0900_as_cs utf8mb4_general_ci utf8mb4_unicode_ci utf8mb4_bin utf8mb4_uca1400_ai_ci utf8mb4_uca1400_as_cs latin1_swedish_ci gbk_chinese_ci", name); !common && i%testbed.Scale(5, 1) != 0 {
+		if !slices.Contains(commonCollations, name) && i%testbed.Scale(5, 1) != 0 {
 			continue
 		}
 		var values []string

@@ -175,7 +175,7 @@ func (r randomTable) filter(t *testing.T, rows []json.RawMessage) (where, sql st
 		text := string(row[name])
 		if text == "null" || operand == nil {
 			isNull := pick(r.random, true, false)
-			return fmt.Sprintf("%s.null.%t", name, isNull), fmt.Sprintf("(%s <=> NULL) = %t", name, isNull)
+			return fmt.Sprintf("%s.null.%t", name, isNull), fmt.Sprintf("(%s IS NOT NULL) <> %t", name, isNull)
 		}
 		if json.Unmarshal(row[name], &text) == nil && strings.Contains(r.types[place].column, "utf8mb4") {
 			text = pick(r.random, text, strings.ToUpper(text), text+" ")

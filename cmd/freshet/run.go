@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -41,7 +42,7 @@ func demoCommand(shared *options) *cobra.Command {
 		Use: "demo", Short: "Run the shop example on local servers, with live traffic", Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			err := demo.Run(command.Context(), command.OutOrStdout(), command.ErrOrStderr(), shared.logger())
-			if command.Context().Err() != nil {
+			if errors.Is(command.Context().Err(), context.Canceled) { // Ctrl-C is how it ends, even while it starts
 				return nil
 			}
 			return err

@@ -150,3 +150,11 @@ func (c *Column) Compare(operator string, operand Operand) string {
 	}
 	return exact + test
 }
+
+// IsNull is SQL that holds if the column is NULL.
+func (c *Column) IsNull() string {
+	if c.temporal() { // IS NULL would also find zero dates
+		return "(" + Quote(c.Name) + " <=> NULL)"
+	}
+	return "(" + Quote(c.Name) + " IS NULL)"
+}

@@ -41,10 +41,10 @@ func (d *decoder) validate(c *Config) error {
 		d.listener("admin", c.Admin),
 		d.require(c.API.Listen != c.Admin.Listen || strings.HasSuffix(c.API.Listen, ":0"), "admin.listen", "must differ from api.listen"),
 		d.require(c.MaxStaleness >= 100*time.Millisecond, "max_staleness", "must be at least 100ms"),
-		d.between("shards", c.Shards, 1, 1024),
-		d.between("loads.concurrent", c.Loads.Concurrent, 1, 10_000),
-		d.between("loads.per_second", c.Loads.PerSecond, 1, 10_000_000),
-		d.between("repair.rows_per_second", c.Repair.RowsPerSecond, 1, 1_000_000_000),
+		d.upTo("shards", c.Shards, 1024),
+		d.upTo("loads.concurrent", c.Loads.Concurrent, 10_000),
+		d.upTo("loads.per_second", c.Loads.PerSecond, 10_000_000),
+		d.upTo("repair.rows_per_second", c.Repair.RowsPerSecond, 1_000_000_000),
 		d.require(c.Snapshot.Every == 0 || c.Kafka != nil && c.Snapshot.Every < c.Kafka.Retention, "snapshot.every",
 			"needs a kafka section, with a retention longer than this"),
 		d.require(len(c.Views) > 0, "views", "declare at least one view"),
@@ -81,7 +81,7 @@ func (d *decoder) view(path string, v *View) error {
 		}
 	}
 	faults = append(faults,
-		d.between(path+".keep", v.Keep, 1, MaxKeep),
+		d.upTo(path+".keep", v.Keep, MaxKeep),
 		d.require(v.Refresh == "" || v.Refresh == "lazy" || v.Eager(), path+".refresh", "must be lazy or eager"),
 		d.require(v.TTL == Never || v.TTL >= TTL(time.Second), path+".ttl", "must be at least 1s, or never"),
 		d.require(v.Columns == nil || len(v.Columns) > 0, path+".columns", "list at least one column, or remove it to take all"),
@@ -147,8 +147,8 @@ func (d *decoder) name(path, name string) error {
 	return d.require(validName.MatchString(name), path, "a name takes up to 64 letters, digits, _ and -")
 }
 
-func (d *decoder) between(path string, value, low, high int) error {
-	return d.require(low <= value && value <= high, path, "must be from "+strconv.Itoa(low)+" to "+strconv.Itoa(high))
+func (d *decoder) upTo(path string, value, most int) error {
+	return d.require(1 <= value && value <= most, path, "must be from 1 to "+strconv.Itoa(most))
 }
 
 func (d *decoder) present(section string, keys ...string) error {

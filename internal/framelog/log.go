@@ -24,7 +24,7 @@ type Tip struct {
 	GTIDs    string
 }
 
-// ErrRewind, from Append, tells ingest to start again from Tips.
+// ErrRewind is how Append tells ingest to start again from Tips.
 var ErrRewind = errors.New("a reader needs earlier frames")
 
 // Reader reads one shard in order.

@@ -15,7 +15,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 )
 
-// MariaDB, given as a version, selects the system's MariaDB in place of a pinned MySQL.
+// MariaDB as a version selects the system's MariaDB in place of a pinned MySQL.
 const MariaDB = "mariadb"
 
 // MySQL is a MySQL or MariaDB server whose root account has no password.

@@ -20,7 +20,7 @@ type script struct {
 }
 
 func send(ctx context.Context, to querier, statements ...string) *script {
-	rows, err := to.QueryContext(ctx, strings.Join(statements, ";")) //nolint:rowserrcheck,sqlclosecheck // by each and close
+	rows, err := to.QueryContext(ctx, strings.Join(statements, ";")) //nolint:rowserrcheck // each does
 	return &script{rows: rows, err: err}
 }
 

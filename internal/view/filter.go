@@ -158,8 +158,8 @@ func (f *Filter) matches(row Row) (bool, error) {
 
 func (f *Filter) sql() string {
 	switch {
-	case f.wantNull: // the plain form also finds zero dates in a NOT NULL column
-		return column.Quote(f.column.Name) + " <=> NULL"
+	case f.wantNull:
+		return f.column.IsNull()
 	case f.operands == nil:
 		return column.Quote(f.column.Name) + " IS NOT NULL"
 	}

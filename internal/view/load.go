@@ -139,12 +139,12 @@ func (v *View) follows(after []*column.Operand, i int) string {
 	if i == len(after) {
 		return "FALSE"
 	}
-	c, isNull := v.Order[i], column.Quote(v.Order[i].Name)+" <=> NULL"
+	c, isNull := v.Order[i], v.Order[i].IsNull()
 	switch {
 	case after[i] == nil && v.Descending():
 		return "(" + isNull + " AND " + v.follows(after, i+1) + ")"
 	case after[i] == nil:
-		return "(NOT (" + isNull + ") OR " + v.follows(after, i+1) + ")"
+		return "(NOT " + isNull + " OR " + v.follows(after, i+1) + ")"
 	}
 	beyond := c.Compare(">", *after[i])
 	if v.Descending() {
