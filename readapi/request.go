@@ -69,8 +69,10 @@ func (a *API) parseRead(request *fasthttp.RequestCtx, name, query string, isLook
 	}
 
 	if has("consistency") {
-		// This is past any token that the source has given.
-		r.minimum, err = a.Source.Barrier(context.Background())
+		token := r.minimum
+		if r.minimum, err = a.Source.Barrier(context.Background()); token.Timeline == r.minimum.Timeline {
+			r.minimum.Position = max(r.minimum.Position, token.Position) // the cache can be ahead of what MySQL shows
+		}
 	} else if directives := request.Request.Header.Peek(fasthttp.HeaderCacheControl); len(directives) > 0 && !has("token") {
 		if found := staleIfError.FindSubmatch(directives); found != nil {
 			seconds, _ := strconv.ParseUint(string(found[1]), 10, 31) // a larger number gives the largest

@@ -35,6 +35,7 @@ func killWhen(b *testbed.Bed, what string, holds func() bool, args ...string) {
 }
 
 func TestWarmWhileWritesGoOn(t *testing.T) {
+	t.Parallel()
 	const users = 6000
 	testbed.BothLogs(t, func(t *testing.T, log testbed.Option) {
 		b := testbed.NewShop(t, shop.Size{Users: users, OrdersEach: 2, Merchants: 10}, log, testbed.OwnRedis)
@@ -152,6 +153,7 @@ func span(b *testbed.Bed, client sarama.Client, topic string) (oldest, end int64
 }
 
 func TestKilledSnapshotsAndReplaysLoseNothing(t *testing.T) {
+	t.Parallel()
 	b := testbed.NewShop(t, shop.Size{Users: 1000, OrdersEach: 40, Merchants: 1}, testbed.WithKafka, testbed.OwnRedis)
 	b.Settings["shards"], b.Settings["views"] = "1", "{orders: {kind: list, table: orders, key: user_id, order_by: created_at}}"
 	n, client := b.Spawn("run").Ready(), kafkaClient(b)

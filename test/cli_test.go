@@ -72,6 +72,7 @@ func findings(b *testbed.Bed) []check.Finding {
 }
 
 func TestCheckGivesFixesThatWork(t *testing.T) {
+	t.Parallel()
 	b := testbed.NewShop(t, smallShop, testbed.WithKafka, testbed.OwnMySQL())
 	require.Empty(t, findings(b))
 	faults := map[string]bool{ // and whether `run` refuses
@@ -117,6 +118,7 @@ func TestCheckGivesFixesThatWork(t *testing.T) {
 }
 
 func TestServerSettingsThatNeedARestart(t *testing.T) {
+	t.Parallel()
 	flags := map[string]string{"--binlog-do-db=other": "leaves out database", "--gtid-mode=OFF": "gtid_mode is OFF"}
 	if testbed.MariaDB {
 		flags = map[string]string{"--binlog-do-db=other": "leaves out database", "--skip-log-bin": "log_bin is OFF"}
@@ -129,6 +131,7 @@ func TestServerSettingsThatNeedARestart(t *testing.T) {
 }
 
 func TestServersThatComeUpLateArePickedUp(t *testing.T) {
+	t.Parallel()
 	b := testbed.NewShop(t, smallShop, testbed.OwnMySQL(), testbed.OwnRedis)
 	b.MySQL.Stop(syscall.SIGTERM)
 	b.Redis.Stop(syscall.SIGKILL)

@@ -27,6 +27,7 @@ func flavored(onMySQL, onMariaDB string) string {
 }
 
 func TestCutsInsideATransaction(t *testing.T) {
+	t.Parallel()
 	b := hazardBed(t, testbed.WithKafka)
 	b.Exec("INSERT INTO t (id, k, v, body) SELECT 1000 + n, 10 + n % 2000, 0, REPEAT('x', 100) FROM " + shop.Numbers(50_000))
 	api, ingest := b.Launch("api", "projector"), b.Spawn("run", "--roles", "ingest")
@@ -74,6 +75,7 @@ func TestHalfOpenLink(t *testing.T) {
 }
 
 func TestServerIDClash(t *testing.T) {
+	t.Parallel()
 	b := hazardBed(t, testbed.OwnMySQL())
 	n := b.Start()
 	cacheAll(n)
@@ -107,6 +109,7 @@ func purge(b *testbed.Bed) {
 }
 
 func TestPurgedBinlog(t *testing.T) {
+	t.Parallel()
 	testbed.BothLogs(t, func(t *testing.T, log testbed.Option) {
 		b := hazardBed(t, log, testbed.OwnMySQL())
 		n := b.Start()
@@ -134,6 +137,7 @@ func TestPurgedBinlog(t *testing.T) {
 }
 
 func TestResetBinlogStopsIngestUntilTheGenerationIsRaised(t *testing.T) {
+	t.Parallel()
 	b := hazardBed(t, testbed.WithKafka, testbed.OwnMySQL())
 	n := b.Start()
 	cacheAll(n)
@@ -155,6 +159,7 @@ func TestResetBinlogStopsIngestUntilTheGenerationIsRaised(t *testing.T) {
 }
 
 func TestMySQLRestart(t *testing.T) {
+	t.Parallel()
 	testbed.BothLogs(t, func(t *testing.T, log testbed.Option) {
 		b := hazardBed(t, log, testbed.OwnMySQL("--sync-binlog=1", "--innodb-flush-log-at-trx-commit=1"))
 		n := b.Start()
@@ -193,6 +198,7 @@ func caughtUp(b *testbed.Bed, replica *servers.MySQL) {
 }
 
 func TestFailoverBehindOneAddress(t *testing.T) {
+	t.Parallel()
 	for name, lost := range map[string]string{"complete": "DO 0", "with lost transactions": strings.Repeat("UPDATE t SET v = v + 1;", 5) + "DO 0"} {
 		t.Run(name, func(t *testing.T) {
 			b := hazardBed(t, testbed.WithKafka, testbed.OwnMySQL())
@@ -242,6 +248,7 @@ func TestReadingFromAReplica(t *testing.T) {
 }
 
 func TestTLSToMySQL(t *testing.T) {
+	t.Parallel()
 	trusted, stranger := testbed.NewCertificate(t), testbed.NewCertificate(t)
 	b := hazardBed(t, testbed.OwnMySQL("--ssl-cert="+trusted.Cert, "--ssl-key="+trusted.Key, "--ssl-ca="+trusted.Cert))
 	b.Exec("ALTER USER " + b.Name + " REQUIRE SSL")

@@ -84,6 +84,7 @@ func TestStrongReadsComeFromACacheThatHasCaughtUp(t *testing.T) {
 		timeline, _, _ := strings.Cut(strong.Token, "-")
 		future := n.Ask("orders/1?token=" + timeline + "-9999999999")
 		require.Equal(t, http.StatusServiceUnavailable, future.Status)
+		assert.Equal(t, http.StatusServiceUnavailable, n.Ask("orders/1?consistency=strong&token="+timeline+"-9999999999").Status)
 		assert.Equal(t, 1, n.Door.Selects())
 	})
 }

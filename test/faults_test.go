@@ -84,6 +84,7 @@ func TestLostRepliesFromRedis(t *testing.T) {
 }
 
 func TestKafkaOutage(t *testing.T) {
+	t.Parallel()
 	b := testbed.NewShop(t, smallShop, testbed.OwnKafka)
 	b.Kafka.Stop(syscall.SIGKILL)
 	n := b.Spawn("run")
@@ -201,6 +202,7 @@ func deadLetterCommands(n *testbed.Node, frame string) {
 }
 
 func TestFramesThatKafkaHasLostVoidTheShard(t *testing.T) {
+	t.Parallel()
 	b := testbed.NewShop(t, smallShop, testbed.WithKafka)
 	b.Settings["shards"] = "1"
 	projector, n := b.Launch("projector"), b.Start("ingest", "api")

@@ -43,6 +43,7 @@ func TestHugeTransactionInBoundedMemory(t *testing.T) {
 }
 
 func TestLargeEventsWithKafkaPaused(t *testing.T) {
+	t.Parallel()
 	rows := testbed.Scale(150, 2000)
 	b := hazardBed(t, testbed.OwnKafka, testbed.OwnMySQL("--net-write-timeout=1"))
 	b.Exec("ALTER TABLE t MODIFY body LONGTEXT; INSERT INTO t (id, k, v, body) SELECT 10 + n, 10 + n, 0, REPEAT('x', IF(n % 2, 1048576, 400000)) FROM " + shop.Numbers(rows))
@@ -71,6 +72,7 @@ func TestLargeEventsWithKafkaPaused(t *testing.T) {
 
 // At full size the file passes 4 GiB, where the offsets in event headers wrap around.
 func TestBinlogFileBeyondItsOffsets(t *testing.T) {
+	t.Parallel()
 	b := hazardBed(t, testbed.OwnMySQL("--max-binlog-size=4096"))
 	b.Exec("CREATE TABLE ballast (id INT PRIMARY KEY, v INT, body LONGBLOB); INSERT INTO ballast SELECT n, 0, REPEAT('x', 1048576) FROM " + shop.Numbers(10))
 	n := b.Start()

@@ -155,6 +155,7 @@ func TestKeyThatIsAlwaysWrittenGetsCached(t *testing.T) {
 }
 
 func TestKillOfEachRole(t *testing.T) {
+	t.Parallel()
 	b := testbed.NewShop(t, smallShop, testbed.WithKafka)
 	nodes := map[string]*testbed.Node{}
 	for _, role := range []string{"ingest", "projector", "api"} {
@@ -173,6 +174,7 @@ func TestKillOfEachRole(t *testing.T) {
 }
 
 func TestKillOfTheEmbeddedProcess(t *testing.T) {
+	t.Parallel()
 	n := testbed.NewShop(t, smallShop).Spawn("run").Ready()
 	killUnderWrites(t, n, n)
 	assert.Zero(t, n.Metric("freshet_shard_resets_total"), "it resumed from the binlog")

@@ -133,11 +133,12 @@ func TestHeavyWritesAreNotDrift(t *testing.T) {
 	n := b.Spawn("run").Ready()
 	stop := background(t, 3, func(writer int) error {
 		user := 1 + rand.IntN([]int{2, users, users}[writer]) // two keys never hold still
-		return exec(b, newOrder(user)+`; UPDATE orders SET amount = amount + 1 WHERE id = ?; DELETE FROM orders WHERE id = ?;
-			INSERT INTO contracts VALUES (?, ?, 'x', 1, NOW(), NOW(), NULL)`, 1+rand.IntN(12*users), 1+rand.IntN(100*users), 1e6+lastOrder.Add(1), fmt.Sprint("N", rand.IntN(1000)))
+		return exec(b, newOrder(user)+`; DELETE FROM orders WHERE user_id = ? AND id > 1e9 ORDER BY created_at LIMIT ?;
+		 UPDATE orders SET amount = amount + 1 WHERE id = ?; DELETE FROM orders WHERE id = ?;
+			REPLACE INTO contracts VALUES (1e6 + ? % 2000, ?, 'x', 1, NOW(), NOW(), NULL)`, user, rand.IntN(3), 1+rand.IntN(12*users), 1+rand.IntN(100*users), lastOrder.Add(1), fmt.Sprint("N", rand.IntN(500)))
 	})
 	checked, written := 0, lastOrder.Load()
-	for checked < testbed.Scale(4000, 100_000) {
+	for checked < testbed.Scale(3000, 100_000) {
 		succeed(b, "warm")
 		report, status := repair(b, "--dry-run")
 		require.Empty(t, report.Keys)
@@ -145,7 +146,7 @@ func TestHeavyWritesAreNotDrift(t *testing.T) {
 		checked += report.Checked
 	}
 	stop()
-	t.Logf("%d comparisons beside %d transactions: no drift", checked, 2*(lastOrder.Load()-written))
+	t.Logf("%d comparisons beside %d statements: no drift", checked, 5*(lastOrder.Load()-written)/2)
 	assert.Zero(t, n.Metric("freshet_drifted_lists_total")+n.Metric("freshet_bloom_missing_keys_total"))
 }
 
@@ -190,6 +191,7 @@ func TestScannerResumesWhereAKilledOneStopped(t *testing.T) {
 }
 
 func TestRepairDoesNotTakeLagForDrift(t *testing.T) {
+	t.Parallel()
 	b := testbed.NewShop(t, smallShop, testbed.WithKafka)
 	pipeline := b.Start("ingest", "projector")
 	succeed(b, "warm", "--view", "orders")

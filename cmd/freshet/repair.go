@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -39,6 +40,7 @@ func (f *walkFlags) walk(command *cobra.Command, freshet *service.Service, total
 	case command.Flags().Changed("rate"):
 		return usageError{errors.New("--rate must be above zero")}
 	}
+	debug.SetGCPercent(400) // the heap is a few batches, so collecting it less often costs little
 	advance, finish := newBar(total, "keys")
 	defer finish()
 	return freshet.WithWalker(command.Context(), advance, use)

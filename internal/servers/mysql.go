@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"log"
 	"os"
@@ -42,25 +43,18 @@ func (in Installer) StartMySQL(ctx context.Context, version string, flags ...str
 	}
 	server := &MySQL{Process: process, MariaDB: strings.Contains(string(banner), "MariaDB")}
 
-	common := []string{"--no-defaults", "--datadir=" + filepath.Join(process.Dir, "data"), "--tmpdir=" + process.Dir}
-	if os.Geteuid() == 0 {
-		common = append(common, "--user=root")
-	}
-	command := append(append([]string{program}, common...),
+	data := filepath.Join(process.Dir, "data")
+	command := append(append([]string{program}, baseFlags(data, process.Dir)...),
 		"--bind-address=127.0.0.1", "--port="+process.Port(), "--socket=socket", "--skip-name-resolve",
 		"--server-id="+process.Port(), "--log-bin=binlog", "--relay-log=relay", "--binlog-row-metadata=FULL",
 		"--character-set-server=utf8mb4", "--max-connections=1000", "--max-allowed-packet=1G",
 		"--sync-binlog=0", "--innodb-flush-log-at-trx-commit=2", "--innodb-buffer-pool-size=512M")
 	if server.MariaDB {
 		command = append(command, "--binlog-format=ROW", "--gtid-strict-mode=ON", "--log-slave-updates=ON")
-		err = run(ctx, "mariadb-install-db", append(common, "--auth-root-authentication-method=normal", "--skip-test-db")...)
+		err = run(ctx, "mariadb-install-db", append(baseFlags(data, process.Dir), "--auth-root-authentication-method=normal", "--skip-test-db")...)
 	} else {
 		command = append(command, "--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
-		setup := filepath.Join(process.Dir, "setup.sql")
-		err = os.WriteFile(setup, []byte("CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"), 0o600)
-		if err == nil {
-			err = run(ctx, program, append(common, "--initialize-insecure", "--init-file="+setup)...)
-		}
+		err = in.copyEmptyData(ctx, program, banner, data)
 	}
 	if err == nil {
 		server.Root, err = server.Open("")
@@ -76,6 +70,35 @@ func (in Installer) StartMySQL(ctx context.Context, version string, flags ...str
 		return nil, err
 	}
 	return server, nil
+}
+
+func baseFlags(data, scratch string) []string {
+	flags := []string{"--no-defaults", "--datadir=" + data, "--tmpdir=" + scratch}
+	if os.Geteuid() == 0 {
+		flags = append(flags, "--user=root")
+	}
+	return flags
+}
+
+// copyEmptyData saves the seconds that MySQL takes to initialise, after the first time.
+func (in Installer) copyEmptyData(ctx context.Context, program string, banner []byte, to string) error {
+	dir, err := in.once(ctx, fmt.Sprintf("mysql-data-%08x", crc32.ChecksumIEEE(banner)), func(dir string) error {
+		setup, data := filepath.Join(dir, "setup.sql"), filepath.Join(dir, "data")
+		if err := os.Mkdir(dir, 0o750); err != nil {
+			return err
+		}
+		if err := os.WriteFile(setup, []byte("CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"), 0o600); err != nil {
+			return err
+		}
+		if err := run(ctx, program, append(baseFlags(data, dir), "--initialize-insecure", "--init-file="+setup)...); err != nil {
+			return err
+		}
+		return os.Remove(filepath.Join(data, "auto.cnf")) // so that each copy makes its own server UUID
+	})
+	if err != nil {
+		return err
+	}
+	return os.CopyFS(to, os.DirFS(filepath.Join(dir, "data")))
 }
 
 func (in Installer) mysqld(ctx context.Context, version string) (string, error) {

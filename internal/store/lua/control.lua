@@ -3,7 +3,7 @@
 
 local key = KEYS[1]
 local process, limit, share, running, switchedAt, switch = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5], ARGV[6]
-local SILENT, SETTLING = 5000, 600
+local SILENT, SETTLING = 2000, 600
 local time = now()
 
 local control, processes, taken = {}, 1, 0
@@ -27,9 +27,11 @@ end
 
 local fair = math.max(1, math.floor(limit / processes))
 local granted = math.max(0, math.min(fair, limit - taken))
-if time - (control.created_at or time) < SETTLING then -- others may hold shares that they have not reported again
+-- After a silence, others may hold shares that they have not reported again.
+if time - (control.heard_at or 0) > SILENT / 2 then control.heard_since = time end
+if time - control.heard_since < SETTLING then
   granted = math.min(granted, share)
 end
 -- The old share counts until the process has heard of the new one.
-redis.call('HSET', key, process, string.format('%d@%d', math.max(granted, share, running), time), 'created_at', control.created_at or time)
+redis.call('HSET', key, process, string.format('%d@%d', math.max(granted, share, running), time), 'heard_at', time, 'heard_since', control.heard_since)
 return { granted, control.switched_at or '0', control.switch or 'on', granted == fair and 1 or 0 }
