@@ -20,7 +20,7 @@ type DeadLetter struct {
 	Frame  string    `json:"frame,omitempty"`
 }
 
-// AllLetters, as an ID, selects every dead letter.
+// AllLetters as an ID selects every dead letter.
 const AllLetters = -1
 
 // DeadLetters passes the one with an ID, or all, to each.

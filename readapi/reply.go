@@ -21,12 +21,15 @@ var outcomes = [...]struct{ name, status string }{
 	bypassed: {"bypass", "freshet; fwd=bypass"},
 }
 
+// buffer borrows the reply's own, which finish gives back.
+func buffer(request *fasthttp.RequestCtx) []byte { return request.Response.SwapBody(nil)[:0] }
+
 func writeRows(request *fasthttp.RequestCtx, found answer) {
-	finish(request, appendRows(request.Response.SwapBody(nil)[:0], found.Rows), found)
+	finish(request, appendRows(buffer(request), found.Rows), found)
 }
 
 func writeResults(request *fasthttp.RequestCtx, keys []view.Key, answers []answer, all answer) {
-	body := append(request.Response.SwapBody(nil)[:0], `{"results":{`...)
+	body := append(buffer(request), `{"results":{`...)
 	for i, key := range keys {
 		if i > 0 {
 			body = append(body, ',')

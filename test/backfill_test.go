@@ -80,6 +80,20 @@ func TestWarmUntilAPeakEnds(t *testing.T) {
 	}
 }
 
+func TestWarmExtendsAnEntryThatIsAheadOfItsLoad(t *testing.T) {
+	b := testbed.NewShop(t, smallShop)
+	n := b.Start()
+	n.Converged("orders/1", ordersOf(1, 20))
+	release, committed := b.HoldCommits(), make(chan error)
+	go func() { committed <- exec(b, "UPDATE orders SET note = 'ahead' WHERE user_id = 1") }()
+	testbed.Until(t, "the entry has the held commit", func() bool { return strings.Contains(n.Get("orders/1").Body, "ahead") })
+	succeed(b, "warm", "--view", "orders", "--until", "48h")
+	assert.Contains(t, n.Get("orders/1").Body, "ahead")
+	assert.Greater(t, b.Redis.Client.TTL(t.Context(), entries(b)["orders:1"]).Val(), 47*time.Hour)
+	release()
+	require.NoError(t, <-committed)
+}
+
 func TestWalkingKeysOfEveryKind(t *testing.T) {
 	b := testbed.New(t)
 	b.Exec("CREATE TABLE x (id INT PRIMARY KEY, t VARCHAR(9), e ENUM('z','a'), b BINARY(4), d DATE, KEY (t), KEY (b), KEY (d));" +

@@ -54,6 +54,8 @@ var definitionHazards = []hazard{
 	{name: "there and back", sql: "ALTER TABLE t DROP v; ALTER TABLE t ADD v INT AFTER k", effect: dropsView},
 	{name: "invisible column", sql: "ALTER TABLE t MODIFY v INT INVISIBLE", effect: dropsView},
 	{name: "write to an invisible column", setup: "ALTER TABLE t ADD secret INT INVISIBLE FIRST", sql: "UPDATE t SET secret = 1, v = 11 WHERE id = 1", effect: exact},
+	{name: "virtual column that follows the time zone", sql: "SET time_zone = '+08:00'; INSERT INTO t (id, k) VALUES (4, 1)", effect: dropsKey,
+		setup: "ALTER TABLE t ADD at TIMESTAMP NULL DEFAULT '2030-01-01 20:00:00'; ALTER TABLE t ADD day DATE AS (DATE(at)) VIRTUAL"},
 	{name: "functional index", setup: "CREATE INDEX f ON t ((v + 1))", sql: "UPDATE t SET v = 11 WHERE id = 1", effect: exact, where: onMySQL},
 	{name: "create index", sql: "CREATE INDEX by_v ON t (v)", effect: dropsView},
 	{name: "gh-ost", effect: dropsView, sql: `CREATE TABLE _t_gho LIKE t; ALTER TABLE _t_gho ADD w INT DEFAULT 8;
@@ -234,6 +236,21 @@ func runHazards(t *testing.T, hazards []hazard) {
 	stillFollows(n)
 	assert.InDelta(t, 1, n.Metric("freshet_binlog_connections_total"), 0, "the stream never stopped")
 	assert.Zero(t, n.Metric("freshet_drifted_lists_total"))
+}
+
+func TestColumnTypesThatChangeWithNoWrite(t *testing.T) {
+	b := hazardBed(t)
+	if err := exec(b, "ALTER TABLE t ADD age INT AS (YEAR(CURDATE()) - v) VIRTUAL"); !testbed.MariaDB {
+		require.ErrorContains(t, err, "disallowed function", "MySQL has no such columns")
+		return
+	}
+	b.Settings["views"] = `{all: {kind: group, table: t, key: k}, some: {kind: group, table: t, key: k, columns: [v]},
+ sum: {kind: query, sql: "SELECT SUM(age) s FROM t WHERE k = :key", depends_on: {t: k}}}`
+	found := findings(b)
+	require.Len(t, found, 2)
+	for i, subject := range []string{"view all", "view sum"} {
+		assert.Equal(t, []any{subject, "column age is computed anew each time that it is read", true}, []any{found[i].Subject, found[i].Cause, found[i].Fatal})
+	}
 }
 
 func TestStatementFormatRaisesAnAlarm(t *testing.T) {

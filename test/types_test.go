@@ -129,6 +129,7 @@ var typeCases = []typeCase{
 	{column: "TEXT UNIQUE", values: "'hidden hash' | 'column'", where: onMariaDB},
 	{column: "INT AS (id * 2) VIRTUAL", values: "DEFAULT"},
 	{column: "VARCHAR(20) AS (CONCAT('n', id)) STORED", values: "DEFAULT"},
+	{column: "DATETIME AS (FROM_UNIXTIME(id)) VIRTUAL", values: "DEFAULT", inexact: true},
 	{column: "INT DEFAULT (1 + 2)", values: "DEFAULT"},
 }
 

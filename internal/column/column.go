@@ -54,11 +54,12 @@ type Column struct {
 	Kind      Kind
 	Collation *collation.Collation
 	Invisible bool
+	// Inexact columns are logged otherwise than a SELECT shows them. Volatile ones change with no write at all.
+	Inexact, Volatile bool
 
 	// width is the fraction digits of a time, or the bytes of a fixed-size binary value.
-	width      int
-	fixedText  bool
-	compressed bool
+	width     int
+	fixedText bool
 }
 
 // Value is a column's value as JSON shows it, without quotes or escapes.
@@ -71,7 +72,7 @@ var typeName = regexp.MustCompile(`^(\w+)(?:\((\d+))?`)
 
 // New describes a column. The collation is nil unless it holds text.
 func New(name, declared string, text *collation.Collation) *Column {
-	c := &Column{Name: name, Type: declared, Collation: text, compressed: strings.HasSuffix(declared, "COMPRESSED*/")}
+	c := &Column{Name: name, Type: declared, Collation: text, Inexact: strings.HasSuffix(declared, "COMPRESSED*/")}
 	parts := typeName.FindStringSubmatch(declared)
 	if parts == nil {
 		return c

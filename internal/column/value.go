@@ -27,6 +27,9 @@ func (c *Column) FromSelect(printed []byte) (Value, error) {
 
 // FromBinlog takes what go-mysql decoded, with the labels of an ENUM or SET as the table map has them.
 func (c *Column) FromBinlog(decoded any, labels []string) (Value, error) {
+	if c.Inexact {
+		return Value{}, ErrInexact
+	}
 	switch v := decoded.(type) {
 	case nil:
 		return Value{Null: true}, nil
@@ -95,8 +98,6 @@ func (c *Column) fromInteger(number int64, labels []string) (Value, error) {
 
 func (c *Column) fromStored(stored string) (value Value, err error) {
 	switch {
-	case c.compressed:
-		return Value{}, ErrInexact
 	case c.Collation != nil && (c.Kind == Text || c.Kind == JSON):
 		if stored, err = c.Collation.Decode(stored); c.fixedText {
 			stored = strings.TrimRight(stored, " ")

@@ -63,6 +63,7 @@ func TestRefusalsGiveLineAndFix(t *testing.T) {
 		{"keep: 100", "ttl: forever", "or never"},
 		{"keep: 100", "keep: 100\n    keep: 5", `f.yaml:25: not valid YAML: mapping key "keep" already defined`},
 		{"    keep: 100", "\tkeep: 100", "indent with spaces"},
+		{"keep: 100", "keep:\u00a0100", "f.yaml:24: a no-break space"},
 		{"kind: list", "kind: List", "must be list, group or query"},
 		{"bloom: true", "bloom: maybe", "must be true or false"},
 		{"max_staleness: 5s", "max_staleness: 5", "f.yaml:16: max_staleness: must be a duration"},

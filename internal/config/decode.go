@@ -48,11 +48,17 @@ func Load(path string) (*Config, error) {
 	return Parse(path, text, os.LookupEnv)
 }
 
+// YAML takes a no-break space for text, and then fails on a later line.
+var pastedSpace = regexp.MustCompile(`(?m)^ *([\w-]+:)?\x{a0}`)
+
 // Parse reads a configuration's text. Every error is an *Error.
 func Parse(file string, text []byte, env func(string) (string, bool)) (*Config, error) {
 	d := &decoder{file: file, env: env, lines: map[string]int{}}
 	if len(text) > maxFileBytes {
 		return nil, d.fail("", "the file is larger than 1 MiB")
+	}
+	if at := pastedSpace.FindIndex(text); at != nil {
+		return nil, &Error{file, 1 + bytes.Count(text[:at[0]], []byte("\n")), "a no-break space, as left by pasting from a web page, stands for a space here; retype it"}
 	}
 	var document, second yaml.Node
 	stream := yaml.NewDecoder(bytes.NewReader(text))

@@ -69,12 +69,14 @@ var ErrNoTable = errors.New("no such table")
 const identifier = "`(?:[^`]|``)+`"
 
 var (
-	engine      = regexp.MustCompile(`\n\) (?:/\*.*?\*/ )?ENGINE=(\w+)(.*)`)
-	identifiers = regexp.MustCompile(identifier)
-	foreignKey  = regexp.MustCompile(strings.ReplaceAll(`\n  CONSTRAINT # FOREIGN KEY (\((?:#|, ?)+\)) REFERENCES (#(?:\.#)?) (\((?:#|, ?)+\))(.*)`, "#", identifier))
-	deleteActs  = regexp.MustCompile(`ON DELETE (CASCADE|SET)`)
-	updateActs  = regexp.MustCompile(`ON UPDATE (CASCADE|SET)`)
-	counter     = regexp.MustCompile(`^ AUTO_INCREMENT=\d+`)
+	engine        = regexp.MustCompile(`\n\) (?:/\*.*?\*/ )?ENGINE=(\w+)(.*)`)
+	identifiers   = regexp.MustCompile(identifier)
+	foreignKey    = regexp.MustCompile(strings.ReplaceAll(`\n  CONSTRAINT # FOREIGN KEY (\((?:#|, ?)+\)) REFERENCES (#(?:\.#)?) (\((?:#|, ?)+\))(.*)`, "#", identifier))
+	virtualColumn = regexp.MustCompile(`\n  (` + identifier + `) .* GENERATED ALWAYS AS (\(.*\)) VIRTUAL`)
+	volatile      = regexp.MustCompile(`\b(current_\w+|cur(date|time)|utc_\w+|sysdate|rand|random_bytes|uuid\w*|sys_guid|connection_id|user|database|version)\(|unix_timestamp\(\)|@@`)
+	deleteActs    = regexp.MustCompile(`ON DELETE (CASCADE|SET)`)
+	updateActs    = regexp.MustCompile(`ON UPDATE (CASCADE|SET)`)
+	counter       = regexp.MustCompile(`^ AUTO_INCREMENT=\d+`)
 )
 
 // definition is SHOW CREATE TABLE's text without the counter that inserts move.
@@ -150,6 +152,7 @@ func (s *Source) newTable(name TableName, text string, columns, indexes []record
 		}
 		table.Columns = append(table.Columns, c)
 	}
+	table.judgeVirtualColumns()
 	for _, part := range indexes {
 		columnName := part.get("Column_name")
 		if part.get("Key_name") == "PRIMARY" && table.Column(columnName) != nil {
@@ -175,6 +178,22 @@ func (s *Source) newTable(name TableName, text string, columns, indexes []record
 		}
 	}
 	return table, nil
+}
+
+// judgeVirtualColumns finds those that are computed from more than their row.
+func (t *Table) judgeVirtualColumns() {
+	for _, found := range virtualColumn.FindAllStringSubmatch(t.definition, -1) {
+		c, expression := t.Column(unquote(found[1])[0]), identifiers.ReplaceAllString(found[2], "")
+		if c == nil {
+			continue
+		}
+		c.Volatile, c.Inexact = volatile.MatchString(expression), c.Inexact || strings.Contains(expression, "unix") // the writer's time zone counts
+		for _, name := range unquote(found[2]) {
+			if used := t.Column(name); used != nil {
+				c.Volatile, c.Inexact = c.Volatile || used.Volatile, c.Inexact || used.Inexact || used.Kind == column.Timestamp
+			}
+		}
+	}
 }
 
 func unquote(list string) (names []string) {

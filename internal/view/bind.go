@@ -41,6 +41,11 @@ func bind(db schema, name string, spec *config.View, shards int) (*View, error) 
 	if err := bindKind(db); err != nil {
 		return nil, err
 	}
+	for _, c := range v.reads() {
+		if c.Volatile {
+			return nil, unsupported("leave "+c.Name+" out of the view, by naming the other columns", "column %s is computed anew each time that it is read", c.Name)
+		}
+	}
 	shape := sha256.New()
 	fmt.Fprintln(shape, encodingVersion, shards, spec.Kind, v.Keep, len(v.Columns), v.orderFields, v.query)
 	for _, field := range v.Fields {
@@ -61,6 +66,19 @@ func bind(db schema, name string, spec *config.View, shards int) (*View, error) 
 		v.labels = append(v.labels, string(column.AppendString(opening, c.Name))+":")
 	}
 	return v, nil
+}
+
+// reads lists the columns that a load may use.
+func (v *View) reads() []*column.Column {
+	used, query := append([]*column.Column{v.KeyColumn}, v.Fields...), strings.ToLower(strings.Join(v.query, " "))
+	for _, table := range v.Tables {
+		for _, c := range table.Columns {
+			if strings.Contains(query, strings.ToLower(c.Name)) || slices.Contains(names(v.Columns), c.Name) {
+				used = append(used, c)
+			}
+		}
+	}
+	return used
 }
 
 func (v *View) bindTable(db schema) error {

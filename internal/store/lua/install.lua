@@ -2,15 +2,20 @@
 -- ARGV: the three below, then what writeEntry takes. Returns 1 if the entry is there.
 
 local stateKey, key = KEYS[1], KEYS[2]
-local timeline, view, holder, lo, _, _, _, _, loadedAt = unpack(ARGV, 1, 9)
+local timeline, view, holder, lo, _, _, _, _, loadedAt, renewAt, ttl = unpack(ARGV, 1, 11)
 
 local lease = readHeader(key, readEpoch(stateKey, timeline, view))
 if not lease then return 0 end
 if lease.holder ~= holder then -- a resent call finds its own entry
   return lease.kind == 'E' and lease.loadedAt == loadedAt and 1 or 0
 end
+local lifeLeft = lease.kind == 'E' and call('PTTL', key) or 0
 if tonumber(lo) < lease.ver then
   if lease.kind == 'E' then
+    if tonumber(lo) >= 0 and tonumber(ttl) > math.max(0, lifeLeft) then -- it is newer than the load, so it earns the load's TTL
+      call('PEXPIRE', key, ttl)
+      lease.renewAt = renewAt
+    end
     lease.holder, lease.heldUntil, lease.edited = '-', 0, true
     writeHeader(key, lease)
   else
@@ -20,7 +25,6 @@ if tonumber(lo) < lease.ver then
 end
 
 local buffer = lease.kind == 'L' and call('ZRANGE', key, 0, -2) or {}
-local lifeLeft = lease.kind == 'E' and call('PTTL', key) or 0
 local h = writeEntry(key, lease.epoch, 4, #ARGV)
 if h.ttl > 0 and lifeLeft > h.ttl then -- it was warmed for a peak
   call('PEXPIRE', key, lifeLeft)
