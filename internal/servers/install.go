@@ -35,8 +35,8 @@ func (in Installer) Program(ctx context.Context, name, pkg, version string) (str
 		if _, err := exec.LookPath("micromamba"); err != nil {
 			return errors.New("micromamba is not on PATH; get it as https://mamba.readthedocs.io describes under Installation")
 		}
-		return run(ctx, "micromamba", "create", "--yes", "--quiet", "--no-rc", "--root-prefix", filepath.Join(dir, "..", "mamba"),
-			"--prefix", dir, "--override-channels", "--channel", "conda-forge", pkg+"="+version)
+		return in.showing(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--no-rc", "--root-prefix", filepath.Join(dir, "..", "mamba"),
+			"--prefix", dir, "--override-channels", "--channel", "conda-forge", pkg+"="+version))
 	})
 	if err == nil {
 		return filepath.Join(dir, "bin", name), nil
@@ -70,30 +70,26 @@ func (in Installer) once(ctx context.Context, name string, install func(dir stri
 	if err := os.RemoveAll(dir); err != nil {
 		return "", err
 	}
-	defer in.report("Installing " + name + " into " + filepath.Dir(dir))()
+	fmt.Fprintf(in.Progress, "Installing %s into %s\n", name, filepath.Dir(dir))
 	if err := install(dir); err != nil {
 		return "", fmt.Errorf("install %s: %w", name, err)
 	}
 	return dir, os.WriteFile(finished, nil, 0o600)
 }
 
-// report prints the task, and a dot a second until the returned function is called.
-func (in Installer) report(task string) (done func()) {
-	fmt.Fprint(in.Progress, task, " ")
-	stop, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for tick := time.Tick(time.Second); ; {
-			select {
-			case <-tick:
-				fmt.Fprint(in.Progress, ".")
-			case <-stop:
-				fmt.Fprintln(in.Progress)
-				return
-			}
+// showing runs a slow command, and prints a dot a second meanwhile.
+func (in Installer) showing(cmd *exec.Cmd) error {
+	finished := make(chan error)
+	go func() { finished <- finish(cmd) }()
+	defer fmt.Fprintln(in.Progress)
+	for tick := time.Tick(time.Second); ; {
+		fmt.Fprint(in.Progress, ".")
+		select {
+		case <-tick:
+		case err := <-finished:
+			return err
 		}
-	}()
-	return func() { close(stop); <-stopped }
+	}
 }
 
 func run(ctx context.Context, program string, args ...string) error {

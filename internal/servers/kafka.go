@@ -118,7 +118,7 @@ func (in Installer) kafkaJars(ctx context.Context) (string, error) {
 		maven.Args = append(maven.Args, "--batch-mode", "--quiet", "--file", pom, "-Dkafka.version="+KafkaVersion,
 			"-Dmaven.repo.local="+filepath.Join(dir, "..", "maven"), "-DoutputDirectory=libs", "-DincludeScope=runtime",
 			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
-		return finish(maven)
+		return in.showing(maven)
 	})
 	return filepath.Join(dir, "libs", "*"), err
 }
