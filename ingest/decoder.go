@@ -35,7 +35,8 @@ type decoder struct {
 func newDecoders(flavor string, format []byte) (plain, packed *decoder, err error) {
 	algorithm := len(format) - replication.BinlogChecksumLength - 1
 	plain, packed = &decoder{flavor: flavor, format: slices.Clone(format)}, &decoder{flavor: flavor, format: slices.Clone(format)}
-	if packed.format[algorithm] = byte(replication.BINLOG_CHECKSUM_ALG_OFF); format[algorithm] == byte(replication.BINLOG_CHECKSUM_ALG_CRC32) {
+	packed.format[algorithm] = byte(replication.BINLOG_CHECKSUM_ALG_OFF)
+	if source.HasChecksums(format) {
 		plain.checksum = replication.BinlogChecksumLength
 	}
 	return plain, packed, errors.Join(plain.start(), packed.start())
@@ -98,8 +99,8 @@ func splitTableMap(body []byte) (database, table string, types []byte) {
 }
 
 // inflate streams a compressed transaction's events. go-mysql would hold all of them in memory at once.
-func (s *stream) inflate(body []byte) error {
-	events, err := s.openPayload(body)
+func (s *stream) inflate(body []byte, rest io.Reader) error {
+	events, err := s.openPayload(body, rest)
 	for header := make([]byte, replication.EventHeaderSize); err == nil; {
 		if _, err = io.ReadFull(events, header); errors.Is(err, io.EOF) {
 			return nil
@@ -116,7 +117,7 @@ func (s *stream) inflate(body []byte) error {
 	return fmt.Errorf("%w: read a compressed transaction: %w", source.ErrBinlogGone, err)
 }
 
-func (s *stream) openPayload(body []byte) (_ io.Reader, err error) {
+func (s *stream) openPayload(body []byte, rest io.Reader) (_ io.Reader, err error) {
 	next := func() uint64 {
 		number, _, size := mysql.LengthEncodedInt(body)
 		body = body[size:]
@@ -130,13 +131,14 @@ func (s *stream) openPayload(body []byte) (_ io.Reader, err error) {
 			body = body[length:]
 		}
 	}
+	payload := io.MultiReader(bytes.NewReader(body), rest)
 	if compression == replication.NONE {
-		return bytes.NewReader(body), nil
+		return payload, nil
 	}
 	if s.inflater == nil {
 		if s.inflater, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)); err != nil {
 			return nil, err
 		}
 	}
-	return s.inflater, s.inflater.Reset(bytes.NewReader(body))
+	return s.inflater, s.inflater.Reset(payload)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -50,18 +51,21 @@ func (s *stream) close() {
 	}
 }
 
-func (s *stream) handle(event *replication.BinlogEvent) (err error) {
-	if event.Header.EventType == replication.FORMAT_DESCRIPTION_EVENT {
+func (s *stream) handle(raw []byte, rest io.Reader) (err error) {
+	if rest != nil {
+		return s.inflate(raw[replication.EventHeaderSize:], rest)
+	}
+	if eventType(raw) == replication.FORMAT_DESCRIPTION_EVENT {
 		if s.plain == nil {
 			close(s.out.connected)
 		}
-		s.plain, s.packed, err = newDecoders(s.identity.Flavor, event.RawData)
+		s.plain, s.packed, err = newDecoders(s.identity.Flavor, raw)
 		return err
 	}
 	if s.plain == nil {
 		return nil
 	}
-	return s.dispatch(s.plain, event.RawData)
+	return s.dispatch(s.plain, raw)
 }
 
 func (s *stream) dispatch(d *decoder, raw []byte) error {
@@ -87,7 +91,7 @@ func (s *stream) dispatch(d *decoder, raw []byte) error {
 		}
 		return s.commit()
 	case replication.TRANSACTION_PAYLOAD_EVENT:
-		return s.inflate(d.body(raw))
+		return s.inflate(d.body(raw), io.MultiReader())
 	case replication.HEARTBEAT_EVENT, replication.HEARTBEAT_LOG_EVENT_V2:
 		return s.idle()
 	case replication.EXECUTE_LOAD_QUERY_EVENT:

@@ -36,7 +36,8 @@ func TestCutsInsideATransaction(t *testing.T) {
 		api.Converged("t/11", "SELECT * FROM t WHERE k = 11 ORDER BY id DESC LIMIT 20")
 		connections := ingest.Metric("freshet_binlog_connections_total")
 		cut := b.Door.CutAfter(2 << 20)
-		b.Exec("UPDATE t SET v = v + 1 WHERE k <> 2")
+		compression := flavored(fmt.Sprintf("SET binlog_transaction_compression = %t;", kill), "")
+		b.Exec(compression + "UPDATE t SET body = HEX(RANDOM_BYTES(100)) WHERE k <> 2")
 		testbed.Until(t, "the first cut", cut)
 		testbed.Until(t, "the second cut", b.Door.CutAfter(3<<20))
 		if kill {

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bytes"
 	"encoding/binary"
 	"sync/atomic"
 	"testing"
@@ -8,6 +9,21 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/stretchr/testify/assert"
 )
+
+func TestDamagedEventIsNotApplied(t *testing.T) {
+	b := hazardBed(t)
+	b.Door.RewriteEvents(func(event []byte) {
+		if at := bytes.Index(event, []byte("as written")); at >= 0 {
+			copy(event[at:], "as damaged")
+		}
+	})
+	n := b.Start()
+	cacheAll(n)
+	b.Exec("UPDATE t SET body = 'as written'")
+	assert.Equal(t, dropsAll, observe(n))
+	assert.Contains(t, n.Log(), "checksum is wrong")
+	stillFollows(n)
+}
 
 // TestSyntheticEvents rewrites the binlog on its way, into what other servers and versions send.
 func TestSyntheticEvents(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"freshet/internal/shop"
 	"freshet/internal/testbed"
 )
 
@@ -148,6 +149,8 @@ var transactionHazards = []hazard{
 	{name: "logged rollback", effect: dropsKey, where: onMariaDB, sql: "BEGIN; UPDATE t SET v = 12 WHERE id = 1; CREATE TEMPORARY TABLE u (id INT); ROLLBACK"},
 	{name: "table without transactions", setup: "CREATE TABLE m (id INT) ENGINE = MyISAM", sql: "INSERT INTO m VALUES (1); UPDATE t SET v = 1", effect: exact},
 	{name: "compressed transaction", effect: exact, where: onMySQL, sql: "SET binlog_transaction_compression = ON; UPDATE t SET body = REPEAT('z', 9000); UPDATE t SET v = 1"},
+	{name: "large compressed transaction", effect: exact, where: onMySQL, setup: "CREATE TABLE u (b BLOB)",
+		sql: "SET binlog_transaction_compression = ON; BEGIN; UPDATE t SET v = 1; INSERT INTO u SELECT RANDOM_BYTES(1000) FROM " + shop.Numbers(3000) + "; UPDATE t SET v = 2; COMMIT"},
 	{name: "compressed XA", effect: dropsKey, where: onMySQL, sql: "SET binlog_transaction_compression = ON;" + xaUpdate + "XA PREPARE 'k'; XA COMMIT 'k'"},
 	{name: "compressed events", effect: exact, where: onMariaDB,
 		sql: "SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10; UPDATE t SET body = REPEAT('z', 9000); SET GLOBAL log_bin_compress = OFF"},

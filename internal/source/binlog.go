@@ -1,12 +1,15 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -45,13 +48,13 @@ func (s *Source) Prepared(ctx context.Context, xid string) (waiting bool, err er
 
 // Binlog passes each event after a set, undecoded and with a verified checksum, to handle, until
 // ctx ends or either fails. It reads no further than handle has got, which bounds its memory.
-func (s *Source) Binlog(ctx context.Context, identity *Identity, after position.Set, handle func(*replication.BinlogEvent) error) error {
+func (s *Source) Binlog(ctx context.Context, identity *Identity, after position.Set, handle EventFunc) error {
 	link := &binlogLink{handle: handle}
 	link.limit.Store(int64(silenceLimit))
 	settings := replication.BinlogSyncerConfig{
 		// A new random id for each connection, so that no clash with a replica lasts.
 		ServerID: 1<<31 | rand.Uint32(), Flavor: identity.Flavor, Host: s.settings.Addr, User: s.settings.User, Password: s.settings.Passwd,
-		RawModeEnabled: true, VerifyChecksum: true, DisableRetrySync: true, HeartbeatPeriod: binlogHeartbeat, EventCacheCount: 1,
+		RawModeEnabled: true, DisableRetrySync: true, HeartbeatPeriod: binlogHeartbeat, EventCacheCount: 1,
 		SynchronousEventHandler: link, Logger: slog.New(slog.DiscardHandler),
 		Dialer: func(dialing context.Context, _, _ string) (net.Conn, error) {
 			// go-mysql dials again only to KILL its old id, which after a restart is someone else's.
@@ -66,6 +69,7 @@ func (s *Source) Binlog(ctx context.Context, identity *Identity, after position.
 			return link, errors.Join(err, dialing.Err())
 		},
 		Option: func(conn *client.Conn) error {
+			link.dump = conn
 			result, err := conn.Execute("SELECT " + runExpression)
 			if err != nil {
 				return err
@@ -100,6 +104,8 @@ func (s *Source) explainBinlog(err error) error {
 	switch {
 	case refused && (refusal.Code == codeSameServerID || strings.Contains(refusal.Message, "same server_")):
 		return &health.Problem{Cause: "another replica took Freshet's server id", Fix: "none: Freshet reconnects with a new id", Passing: true}
+	case errors.Is(err, ErrBinlogGone):
+		return err
 	case refused && refusal.Code == codeCannotSend:
 		return fmt.Errorf("%w: %s", ErrBinlogGone, refusal.Message)
 	default:
@@ -113,7 +119,8 @@ type binlogLink struct {
 	release func() bool
 	limit   atomic.Int64
 	flowing bool
-	handle  func(*replication.BinlogEvent) error
+	handle  EventFunc
+	dump    *client.Conn
 	failure error
 }
 
@@ -124,17 +131,26 @@ func (l *binlogLink) Read(p []byte) (int, error) {
 	return l.Conn.Read(p)
 }
 
-func (l *binlogLink) HandleEvent(event *replication.BinlogEvent) error {
-	if !l.flowing {
-		switch event.Header.EventType {
-		case replication.ROTATE_EVENT, replication.FORMAT_DESCRIPTION_EVENT, replication.PREVIOUS_GTIDS_EVENT,
-			replication.MARIADB_GTID_LIST_EVENT, replication.MARIADB_BINLOG_CHECKPOINT_EVENT:
-			l.limit.Store(int64(searchLimit))
-		default:
-			l.flowing = true
-			l.limit.Store(int64(silenceLimit))
-		}
+// HandleEvent is given the dump's first event, an artificial rotation, and reads all the others itself.
+func (l *binlogLink) HandleEvent(*replication.BinlogEvent) (err error) {
+	l.limit.Store(int64(searchLimit))
+	events := &eventReader{handle: l.pass}
+	for err == nil && l.failure == nil {
+		l.failure, err = events.next(l.dump)
 	}
-	l.failure = l.handle(event)
-	return l.failure
+	return cmp.Or(l.failure, err)
+}
+
+func (l *binlogLink) pass(raw []byte, rest io.Reader) error {
+	if !l.flowing && !slices.Contains(preamble, replication.EventType(raw[4])) {
+		l.flowing = true
+		l.limit.Store(int64(silenceLimit))
+	}
+	return l.handle(raw, rest)
+}
+
+// preamble is what a server sends before it has found the starting position.
+var preamble = []replication.EventType{
+	replication.ROTATE_EVENT, replication.FORMAT_DESCRIPTION_EVENT, replication.PREVIOUS_GTIDS_EVENT,
+	replication.MARIADB_GTID_LIST_EVENT, replication.MARIADB_BINLOG_CHECKPOINT_EVENT,
 }

@@ -172,7 +172,7 @@ func (p *Proxy) Freeze() (thaw func()) {
 // Retarget sends new links to another server, and leaves the old ones as they are.
 func (p *Proxy) Retarget(target string) { p.locked(func() { p.target = target }) }
 
-// RewriteEvents lets a test change binlog events in place. The server must write no checksums.
+// RewriteEvents lets a test change binlog events in place. It leaves their checksums as they were.
 func (p *Proxy) RewriteEvents(rewrite func(event []byte)) { p.locked(func() { p.rewrite = rewrite }) }
 
 func (p *Proxy) rewriter(l *link, from net.Conn) (rewrite func([]byte)) {
