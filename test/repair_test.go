@@ -127,7 +127,7 @@ func TestOnePassRepairsAThousandFaults(t *testing.T) {
 }
 
 func TestHeavyWritesAreNotDrift(t *testing.T) {
-	const users = 500
+	users := testbed.Scale(500, 10_000)
 	b := testbed.NewShop(t, shop.Size{Users: users, OrdersEach: 12, Merchants: 200}, testbed.WithKafka)
 	b.Settings["views"] = strings.Replace(b.Settings["views"], "keep: 100", "keep: 10", 1)
 	n := b.Spawn("run").Ready()
