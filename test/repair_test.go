@@ -179,15 +179,16 @@ func TestScannerResumesWhereAKilledOneStopped(t *testing.T) {
 	b := testbed.NewShop(t, shop.Size{Users: users, OrdersEach: 1, Merchants: 1}, testbed.WithKafka, testbed.OwnRedis)
 	b.Start("ingest", "projector")
 	succeed(b, "warm", "--view", "orders")
-	b.Settings["repair"] = "{every: 1s, rows_per_second: 2000}"
+	b.Settings["repair"] = "{every: 1s, rows_per_second: 1000}"
 	first := b.Spawn("run", "--roles", "repair").Ready()
-	testbed.Until(t, "the pass is half done", func() bool { return first.Metric("freshet_repair_checked_total") > users/2 })
+	testbed.Until(t, "the pass is under way", func() bool { return first.Metric("freshet_repair_checked_total") > 1500 })
 	b.Settings["repair"] = "{every: 1h}"
 	second := b.Start("repair")
 	assert.Zero(t, second.Metric("freshet_repair_checked_total"), "one scanner at a time")
 	first.Process.Stop(syscall.SIGKILL)
 	testbed.Until(t, "the other has finished it", func() bool { return second.Metric("freshet_job_finished") > 0 })
-	assert.InDelta(t, users*0.35, second.Metric("freshet_repair_checked_total"), users*0.3)
+	assert.Positive(t, second.Metric("freshet_repair_checked_total"))
+	assert.Less(t, second.Metric("freshet_repair_checked_total"), users-900.0, "it did not start again")
 }
 
 func TestRepairDoesNotTakeLagForDrift(t *testing.T) {

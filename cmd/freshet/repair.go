@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -40,7 +39,6 @@ func (f *walkFlags) walk(command *cobra.Command, freshet *service.Service, total
 	case command.Flags().Changed("rate"):
 		return usageError{errors.New("--rate must be above zero")}
 	}
-	debug.SetGCPercent(400) // the heap is a few batches, so collecting it less often costs little
 	advance, finish := newBar(total, "keys")
 	defer finish()
 	return freshet.WithWalker(command.Context(), advance, use)
