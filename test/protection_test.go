@@ -87,6 +87,7 @@ func TestBloomFilterFollowsTheLog(t *testing.T) {
 
 		b.Exec("SET binlog_format = STATEMENT; UPDATE contracts SET merchant_code = 'unseen' WHERE id = 1")
 		require.Len(t, n.Get("contracts/unseen?consistency=strong").Rows, 1)
+		testbed.Until(t, "the filter is rebuilt", func() bool { return n.Metric("freshet_bloom_builds_total") > 1 }) // until then a default read may lag
 		filtered()
 		require.Len(t, n.Get("contracts/unseen").Rows, 1)
 
