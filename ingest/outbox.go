@@ -9,6 +9,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"freshet/internal/batch"
 	"freshet/internal/frame"
 	"freshet/internal/framelog"
 	"freshet/internal/position"
@@ -57,13 +58,6 @@ func newOutbox(in *Ingest, timeline position.Timeline, start position.Set, bindi
 	return o
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // add takes a whole transaction, once there is room.
 func (o *outbox) add(ctx context.Context, t *transaction, views []string) error {
 	o.mu.Lock()
@@ -98,7 +92,7 @@ func (o *outbox) add(ctx context.Context, t *transaction, views []string) error 
 			out.committedAt = t.committedAt
 		}
 	}
-	signal(o.filled)
+	batch.Wake(o.filled)
 	return nil
 }
 
@@ -151,11 +145,11 @@ func (o *outbox) collect(due due) (records []framelog.Record, lagging bool) {
 			out.sealed = slices.Delete(out.sealed, 0, 1)
 		}
 		if len(out.sealed) > 0 || len(out.list) > 0 || len(out.resets) > 0 {
-			signal(o.filled)
+			batch.Wake(o.filled)
 		}
 		lagging = lagging || out.from < o.at
 	}
-	signal(o.drained)
+	batch.Wake(o.drained)
 	return records, lagging
 }
 

@@ -77,12 +77,11 @@ func slowTables(subject string, v *view.View) (findings []Finding) {
 				Fix: "ALTER TABLE " + trigger.Table.SQL() + " FORCE",
 			})
 		}
-		if trigger.Cascade != nil {
-			continue
-		}
-		table := v.Tables[slices.IndexFunc(v.Tables, func(t *source.Table) bool { return t.Name == trigger.Table })]
-		wanted := []*column.Column{trigger.Key}
-		if v.Spec.Kind == config.List && v.Order[0].Name != trigger.Key.Name && !slices.Equal(table.PrimaryKey, []string{trigger.Key.Name}) {
+	}
+	for _, table := range v.Tables {
+		key := v.KeyIn(table)
+		wanted := []*column.Column{key}
+		if v.Spec.Kind == config.List && v.Order[0].Name != key.Name && !slices.Equal(table.PrimaryKey, []string{key.Name}) {
 			wanted = append(wanted, v.Order[0])
 		}
 		if !slices.ContainsFunc(table.Indexes, func(index []string) bool { return begins(slices.Concat(index, table.PrimaryKey), wanted) }) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"freshet/internal/batch"
 	"freshet/internal/store"
 )
 
@@ -42,13 +43,6 @@ func NewMemory(st *store.Store, shards int) *Memory {
 
 func (m *Memory) newQueue() *queue {
 	return &queue{log: m, filled: make(chan struct{}, 1), drained: make(chan struct{}, 1)}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // Tips also discards the frames that wait, which ingest is about to make again.
@@ -109,7 +103,7 @@ func (m *Memory) offer(record Record) (full *queue, err error) {
 		// Before the first frame since Tips, ingest has already gone back as far as it can.
 		record.Offset, record.Rewindable = -1, q.appended
 		q.records, q.bytes, q.appended = append(q.records, record), q.bytes+len(record.Data), true
-		signal(q.filled)
+		batch.Wake(q.filled)
 	}
 	return nil, nil
 }
@@ -125,7 +119,7 @@ func (m *Memory) Share(ctx context.Context, joined func(), work ShardFunc) error
 				m.rewind = true
 				m.projector[shard].records, m.projector[shard].bytes = nil, 0
 				for _, q := range m.projector {
-					signal(q.drained)
+					batch.Wake(q.drained)
 				}
 			}
 			return m.projector[shard], nil
@@ -141,7 +135,7 @@ func (m *Memory) Follow(ctx context.Context, work ShardFunc) error {
 		m.setFollower(shard, q)
 		work(ctx, shard, func(int64) (Reader, error) { return q, nil })
 		m.setFollower(shard, nil)
-		signal(q.drained)
+		batch.Wake(q.drained)
 	})
 	return ctx.Err()
 }
@@ -165,7 +159,7 @@ func (q *queue) Next(ctx context.Context) ([]Record, error) {
 		q.records, q.bytes, q.taken = nil, 0, q.taken || len(records) > 0
 		q.log.mu.Unlock()
 		if len(records) > 0 {
-			signal(q.drained)
+			batch.Wake(q.drained)
 			return records, nil
 		}
 		select {

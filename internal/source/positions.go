@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"freshet/internal/batch"
 	"freshet/internal/health"
 	"freshet/internal/position"
 )
@@ -114,10 +115,7 @@ func (s *Source) sample(ctx context.Context) error {
 	s.samples.mu.Lock()
 	defer s.samples.mu.Unlock()
 	s.samples.recent = append(s.samples.recent[max(0, len(s.samples.recent)-keptSamples):], sample)
-	select {
-	case s.samples.taken <- struct{}{}:
-	default:
-	}
+	batch.Wake(s.samples.taken)
 	return nil
 }
 

@@ -60,9 +60,14 @@ func (b *Bed) parse(text string) *config.Config {
 
 // Open returns clients for the bed's configuration, which go straight to MySQL.
 func (b *Bed) Open() *service.Service {
+	clients := b.connect()
+	b.T.Cleanup(clients.Close)
+	return clients
+}
+
+func (b *Bed) connect() *service.Service {
 	clients, err := service.New(b.parse(strings.ReplaceAll(b.Config(), b.Door.Addr, b.MySQL.Addr)), slog.New(slog.DiscardHandler))
 	require.NoError(b.T, err)
-	b.T.Cleanup(clients.Close)
 	return clients
 }
 
@@ -223,13 +228,11 @@ func (n *Node) PeakMegabytes() float64 {
 // Sync waits until every shard in Redis has every commit so far.
 func (b *Bed) Sync() {
 	b.T.Helper()
-	cfg := b.parse(strings.ReplaceAll(b.Config(), b.Door.Addr, b.MySQL.Addr))
-	clients, err := service.New(cfg, slog.New(slog.DiscardHandler))
-	require.NoError(b.T, err)
+	clients := b.connect()
 	defer clients.Close()
 	now, err := clients.Source.Barrier(context.Background())
 	require.NoError(b.T, err)
-	for shard := range cfg.Shards {
+	for shard := range clients.Config.Shards {
 		Eventually(b.T, func() error {
 			state, err := clients.Store.State(context.Background(), shard)
 			if err == nil && (state.Timeline != now.Timeline || state.Cursor < now.Position) {
