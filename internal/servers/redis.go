@@ -1,12 +1,21 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"os"
 	"path/filepath"
 
 	"github.com/redis/go-redis/v9"
+)
+
+// Earlier releases of Redis, for RedisSetup.Version.
+const (
+	// OldestRedisVersion is of the oldest series that Freshet works with.
+	OldestRedisVersion = "6.2.6"
+	// Redis7Version is of the last series under the BSD licence, which many hosts still offer.
+	Redis7Version = "7.2.11"
 )
 
 // Redis is one Redis or Valkey server, which saves nothing unless asked to.
@@ -19,6 +28,8 @@ type Redis struct {
 // RedisSetup is how a server differs from a plain Redis.
 type RedisSetup struct {
 	Valkey bool
+	// Version is a release on conda-forge, or empty for the pinned one.
+	Version string
 	// Password is the default user's.
 	Password string
 	// TLS, if set, is how a client gets in. The server then listens only with TLS, as Lines must set up.
@@ -34,7 +45,7 @@ func (in Installer) StartRedis(ctx context.Context, setup RedisSetup) (*Redis, e
 	if setup.Valkey {
 		name, version = "valkey", ValkeyVersion
 	}
-	program, err := in.Program(ctx, name+"-server", name+"-server", version)
+	program, err := in.Program(ctx, name+"-server", name+"-server", cmp.Or(setup.Version, version))
 	if err != nil {
 		return nil, err
 	}

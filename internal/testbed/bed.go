@@ -129,10 +129,18 @@ func StartRedis(t testing.TB, flags ...string) *servers.Redis {
 	return startRedis(t, servers.RedisSetup{Flags: flags})
 }
 
+// StartRedisVersion is StartRedis for a chosen release, such as servers.OldestRedisVersion.
+func StartRedisVersion(t testing.TB, version string, flags ...string) *servers.Redis {
+	return startRedis(t, servers.RedisSetup{Version: version, Flags: flags})
+}
+
 func startRedis(t testing.TB, setup servers.RedisSetup) *servers.Redis {
 	server, err := installer.StartRedis(t.Context(), setup)
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
+	if setup.Version != "" {
+		require.Equal(t, setup.Version, server.Version)
+	}
 	return server
 }
 
@@ -171,7 +179,9 @@ func New(t testing.TB, options ...Option) *Bed {
 	}
 	require.Equal(t, MariaDB, b.MySQL.MariaDB)
 	require.True(t, MariaDB || strings.HasPrefix(b.MySQL.Version, Version), "MySQL is %s", b.MySQL.Version)
-	require.Contains(t, []string{servers.RedisVersion, servers.ValkeyVersion}, b.Redis.Version)
+	if b.Group == nil || b.Group.Version == "" {
+		require.Contains(t, []string{servers.RedisVersion, servers.ValkeyVersion}, b.Redis.Version)
+	}
 
 	var err error
 	b.DB, err = b.MySQL.CreateDatabase(t.Context(), b.Name, Password)

@@ -36,6 +36,8 @@ const (
 type RedisGroup struct {
 	Topology Topology
 	Valkey   bool
+	// Version is empty for the pinned one. A Cluster needs 7.0 or later, where its bus can be given a free port.
+	Version string
 	// Secured servers take only TLS with a client certificate, and give Freshet only the permissions that it asks for.
 	Secured bool
 
@@ -82,7 +84,7 @@ func (g *RedisGroup) start(b *Bed) {
 }
 
 func (g *RedisGroup) launch(lines string, flags ...string) *servers.Redis {
-	setup := servers.RedisSetup{Valkey: g.Valkey, Lines: lines, Flags: flags}
+	setup := servers.RedisSetup{Valkey: g.Valkey, Version: g.Version, Lines: lines, Flags: flags}
 	if c := g.Certificate; g.Secured {
 		setup.Password, setup.TLS = adminPassword, c.Client(g.bed.T)
 		setup.Lines += fmt.Sprintf("tls-cert-file %s\ntls-key-file %s\ntls-ca-cert-file %[1]s\ntls-replication yes\ntls-cluster yes\n", c.Cert, c.Key)
