@@ -45,6 +45,12 @@ func refusedLoad(err error) bool {
 	return errors.Is(err, ErrSchemaChanged) || errors.Is(err, ErrBehind)
 }
 
+// IsOutOfSortMemory reports whether a SELECT failed because sort_buffer_size is too small for its rows.
+func IsOutOfSortMemory(err error) bool {
+	const outOfSortMemory = 1038
+	return hasCode(err, outOfSortMemory)
+}
+
 // Scan is Load with no time limit, for a SELECT of a whole table.
 func (s *Source) Scan(ctx context.Context, tables []*Table, query string, row RowFunc) (Moment, error) {
 	conn, err := s.unused.Conn(ctx)

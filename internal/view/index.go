@@ -37,3 +37,22 @@ func (v *View) forceIndex(table *source.Table) string {
 	}
 	return ""
 }
+
+// indexGivesOrder reports whether an index holds each key's rows in the view's order, so that a load need not sort.
+func (v *View) indexGivesOrder() bool {
+	table := v.Tables[0]
+	wanted := appendMissing([]string{v.KeyColumn.Name}, names(v.Order))
+	return slices.ContainsFunc(table.Indexes, func(index source.Index) bool {
+		all := appendMissing(slices.Clone(index.Columns), table.PrimaryKey)
+		return slices.Equal(all[:min(len(all), len(wanted))], wanted)
+	})
+}
+
+func appendMissing(list, more []string) []string {
+	for _, name := range more {
+		if !slices.Contains(list, name) {
+			list = append(list, name)
+		}
+	}
+	return list
+}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -40,24 +38,32 @@ type Loaded struct {
 func newLoaded(limit int) *Loaded { return &Loaded{Rows: Rows{Complete: true}, limit: limit} }
 
 // Load answers requests from one moment: for a list or group, with one SELECT.
-func (v *View) Load(ctx context.Context, src *source.Source, requests []Request) ([]*Loaded, error) {
+func (v *View) Load(ctx context.Context, src *source.Source, requests []Request) (results []*Loaded, err error) {
+	err = withRoomToSort(func(buffer sortBuffer) error {
+		results, err = v.load(ctx, src, requests, buffer)
+		return err
+	})
+	return results, err
+}
+
+func (v *View) load(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer) ([]*Loaded, error) {
 	if v.fitsRange(requests) && v.crowded.Add(-1) < 0 {
-		if results, err := v.loadRange(ctx, src, requests); results != nil || err != nil {
+		if results, err := v.loadRange(ctx, src, requests, buffer); results != nil || err != nil {
 			return results, err
 		}
 	}
-	return v.loadEach(ctx, src, requests)
+	return v.loadEach(ctx, src, requests, buffer)
 }
 
 // loadEach gives each request a SELECT of its own, and sends them together.
-func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Request) ([]*Loaded, error) {
+func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer) ([]*Loaded, error) {
 	var selects []string
 	var distinct []*Loaded
 	results := make([]*Loaded, len(requests))
 	shared := make(map[string]*Loaded, len(requests))
 	fields := v.selectList()
 	for i, request := range requests {
-		from := v.from(request)
+		from := v.from(request, buffer)
 		if shared[from] == nil {
 			selects = append(selects, "(SELECT "+strconv.Itoa(len(selects))+" `request #`"+fields+from+")")
 			shared[from] = newLoaded(request.Page.Limit)
@@ -67,6 +73,9 @@ func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Requ
 	}
 	if v.Spec.Kind != config.Query {
 		selects = []string{strings.Join(selects, " UNION ALL ")}
+	}
+	for i := range selects {
+		selects[i] = buffer.apply(src, selects[i])
 	}
 
 	rows := v.newRowReader()
@@ -128,7 +137,7 @@ func (v *View) selectList() string {
 }
 
 // from reads one row more than the page, to learn whether it is the last.
-func (v *View) from(request Request) string {
+func (v *View) from(request Request, buffer sortBuffer) string {
 	if v.Spec.Kind == config.Query {
 		return " FROM (" + strings.Join(v.query, v.KeyColumn.Literal(request.Key.operand)) + ") result"
 	}
@@ -139,19 +148,10 @@ func (v *View) from(request Request) string {
 	if request.Page.after != nil {
 		tests = append(tests, v.follows(request.Page.after, 0))
 	}
-	return fmt.Sprintf(" FROM %s WHERE %s ORDER BY %s LIMIT %d", v.Tables[0].Name.SQL()+hint, strings.Join(tests, " AND "), v.orderList(), request.Page.Limit+1)
-}
-
-func (v *View) orderList(first ...*column.Column) string {
-	var order []string
-	for _, c := range slices.Concat(first, v.Order) {
-		term := column.Quote(c.Name)
-		if v.Descending() {
-			term += " DESC"
-		}
-		order = append(order, term)
-	}
-	return strings.Join(order, ", ")
+	return v.fromTable(selection{
+		indexHint: hint, where: strings.Join(tests, " AND "), order: v.Order, limit: request.Page.Limit + 1,
+		narrow: v.sortsNarrowly(buffer, len(request.Page.Filters) > 0),
+	})
 }
 
 // follows is SQL for the rows after a cursor, by the order's columns from the i-th on. NULL sorts lowest.

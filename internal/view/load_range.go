@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
-	"fmt"
 	"strings"
 
 	"freshet/internal/column"
@@ -30,7 +29,7 @@ func (v *View) fitsRange(requests []Request) bool {
 }
 
 // loadRange reads the keys' Windows in one pass over the index. It gives nil if keys with many rows have crowded out others.
-func (v *View) loadRange(ctx context.Context, src *source.Source, requests []Request) ([]*Loaded, error) {
+func (v *View) loadRange(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer) ([]*Loaded, error) {
 	results, byKey := make([]*Loaded, len(requests)), make(map[string]*Loaded, len(requests))
 	var literals []string
 	for i, request := range requests {
@@ -40,8 +39,11 @@ func (v *View) loadRange(ctx context.Context, src *source.Source, requests []Req
 		results[i] = byKey[request.Key.ID]
 	}
 	key, limit := column.Quote(v.KeyColumn.Name), len(literals)*(v.Keep+rowsABranch)
-	query := fmt.Sprintf("(SELECT %s `key #`%s FROM %s WHERE %[1]s IN (%[4]s) ORDER BY %s LIMIT %d)",
-		key, v.selectList(), v.Tables[0].Name.SQL()+v.indexHint, strings.Join(literals, ","), v.orderList(v.KeyColumn), limit)
+	from := v.fromTable(selection{
+		indexHint: v.indexHint, where: key + " IN (" + strings.Join(literals, ",") + ")",
+		order: append([]*column.Column{v.KeyColumn}, v.Order...), limit: limit, narrow: v.sortsNarrowly(buffer, false),
+	})
+	query := buffer.apply(src, "(SELECT "+key+" `key #`"+v.selectList()+from+")")
 
 	var current *Loaded
 	var spelling []byte

@@ -59,10 +59,15 @@ func (v *View) NextKeys(ctx context.Context, src *source.Source, table int, afte
 		key.Select(), order[0].Select(), column.Quote(key.Name), v.Tables[table].Name.SQL()+v.forceIndex(v.Tables[table]), test, limit)
 	var last column.Value
 	count := 0
-	_, err = src.Load(ctx, v.Tables, []string{query}, func(_ int, printed []sql.RawBytes) (err error) {
+	take := func(_ int, printed []sql.RawBytes) (err error) {
 		last, err = order[0].FromSelect(printed[1])
 		count++
 		return cmp.Or(err, v.selectedKey(printed[0], func(key Key) { keys = append(keys, key) }))
+	}
+	err = withRoomToSort(func(buffer sortBuffer) error {
+		keys, count = nil, 0
+		_, err := src.Load(ctx, v.Tables, []string{buffer.apply(src, query)}, take)
+		return err
 	})
 	if err != nil || count < limit {
 		return keys, "", err
