@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"freshet/internal/health"
 )
 
 // Batcher groups requests. A request that finds it idle leaves at once; the others gather until
@@ -44,7 +46,7 @@ func (b *Batcher[Request, Result]) Do(ctx context.Context, request Request) (res
 	}
 	index := len(g.requests)
 	g.requests = append(g.requests, request)
-	if len(g.requests) == b.Size {
+	if b.Size > 0 && len(g.requests) >= b.Size {
 		b.open = nil
 		close(g.full)
 	}
@@ -76,7 +78,7 @@ func (b *Batcher[Request, Result]) launch(g *group[Request, Result], previous ch
 	}
 	done := func(error) {}
 	if b.Admit != nil {
-		done, g.err = b.Admit()
+		done, g.err = b.admit()
 	}
 	b.mu.Lock()
 	if b.open == g {
@@ -84,9 +86,26 @@ func (b *Batcher[Request, Result]) launch(g *group[Request, Result], previous ch
 	}
 	b.mu.Unlock()
 	if g.err == nil {
-		g.results, g.err = b.Run(g.requests)
+		g.results, g.err = b.run(g.requests)
 		done(g.err)
 	}
+}
+
+func (b *Batcher[Request, Result]) admit() (done func(error), err error) {
+	defer health.CatchPanic(&err)
+	return b.Admit()
+}
+
+func (b *Batcher[Request, Result]) run(requests []Request) (results []Result, err error) {
+	defer health.CatchPanic(&err)
+	return b.Run(requests)
+}
+
+// Resize sets Size, while the batcher is in use, to what a function makes of it.
+func (b *Batcher[Request, Result]) Resize(change func(size int) int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.Size = change(b.Size)
 }
 
 // Shared makes a Run that gives every request the result of one call.

@@ -39,3 +39,12 @@ func TestRefusedBatchDoesNotRun(t *testing.T) {
 	_, err := b.Do(t.Context(), 1)
 	assert.ErrorIs(t, err, refusal)
 }
+
+func TestPanicFailsOnlyItsBatch(t *testing.T) {
+	b := &Batcher[int, int]{Run: func(divisors []int) ([]int, error) { return []int{6 / divisors[0]}, nil }}
+	_, err := b.Do(t.Context(), 0)
+	assert.ErrorContains(t, err, "divide by zero")
+	quotient, err := b.Do(t.Context(), 2)
+	assert.NoError(t, err)
+	assert.Equal(t, 3, quotient)
+}

@@ -207,7 +207,7 @@ func (k *Kafka) explain(err error) error {
 	if _, explained := errors.AsType[*health.Problem](err); err == nil || explained || errors.Is(err, context.Canceled) {
 		return err
 	}
-	problem := &health.Problem{Cause: fmt.Sprintf("Kafka at %s: %v", strings.Join(k.config.Brokers, ","), err), Err: err}
+	problem := &health.Problem{Cause: fmt.Sprintf("Kafka at %s: %v", strings.Join(k.config.Brokers, ","), err), Server: Part, Err: err}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case untrusted:

@@ -22,12 +22,14 @@ type Board struct {
 	mu       sync.Mutex
 	problems map[string]*Problem
 	noted    map[string]bool
+	// lapses holds when each problem from NoteFor is over.
+	lapses   map[string]time.Time
 	wasReady bool
 }
 
 // NewBoard returns a board with no parts.
 func NewBoard(log *slog.Logger) *Board {
-	return &Board{log: log, problems: map[string]*Problem{}, noted: map[string]bool{}}
+	return &Board{log: log, problems: map[string]*Problem{}, noted: map[string]bool{}, lapses: map[string]time.Time{}}
 }
 
 // Expect adds a part that is not ready until it first reports.
@@ -72,10 +74,32 @@ func (b *Board) Note(part string, problem *Problem) {
 	}
 }
 
-// The wording of one outage's cause varies with the call that met it, but its fix does not.
+// NoteFor is Note for what is known only from its symptoms, such as failed reads. The problem is over
+// once it has not been noted again for a time.
+func (b *Board) NoteFor(part string, problem *Problem, lasts time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.dropLapsed()
+	if b.problems[part] == nil && len(b.failing()) == 0 { // otherwise its cause is already in the log
+		b.log.Warn(problem.Cause, "fix", problem.Fix, "part", part)
+	}
+	b.problems[part], b.noted[part] = problem, true
+	b.lapses[part] = time.Now().Add(lasts)
+}
+
+func (b *Board) dropLapsed() {
+	for part, at := range b.lapses {
+		if time.Now().After(at) {
+			delete(b.lapses, part)
+			delete(b.problems, part)
+			delete(b.noted, part)
+		}
+	}
+}
+
 func (b *Board) known(problem *Problem) bool {
 	for _, other := range b.problems {
-		if other.Fix == problem.Fix {
+		if other.SameAs(problem) {
 			return true
 		}
 	}
@@ -104,6 +128,7 @@ func (b *Board) HasBeenReady() bool {
 func (b *Board) Problems() map[string]*Problem {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.dropLapsed()
 	return maps.Clone(b.problems)
 }
 

@@ -48,7 +48,7 @@ func (s *Source) explain(err error) error {
 	if _, explained := errors.AsType[*health.Problem](err); err == nil || explained || refusedLoad(err) || errors.Is(err, context.Canceled) {
 		return err
 	}
-	problem := &health.Problem{Cause: fmt.Sprintf("MySQL at %s: %v", s.settings.Addr, err), Err: err}
+	problem := &health.Problem{Cause: fmt.Sprintf("MySQL at %s: %v", s.settings.Addr, err), Server: Part, Err: err}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case hasCode(err, codeAccessDenied, codeHostDenied, codeNoPassword):

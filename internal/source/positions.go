@@ -96,7 +96,7 @@ func (s *Source) readPrimary(ctx context.Context) (position.Set, error) {
 	set := results.set(identity, results.first().at(1))
 	if err := results.close(); err != nil {
 		return nil, &health.Problem{
-			Cause: "the MySQL primary: " + err.Error(), Fix: "check mysql.primary_dsn, and that the primary is running",
+			Cause: "the MySQL primary: " + err.Error(), Fix: "check mysql.primary_dsn, and that the primary is running", Server: Part,
 			Passing: !hasCode(err, codeAccessDenied, codeHostDenied, codeDatabaseDenied, codeUnknownDatabase), Err: err,
 		}
 	}

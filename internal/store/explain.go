@@ -20,7 +20,7 @@ func (s *Store) explain(err error) error {
 	if _, explained := errors.AsType[*health.Problem](err); err == nil || explained || errors.Is(err, context.Canceled) {
 		return err
 	}
-	problem := &health.Problem{Cause: fmt.Sprintf("Redis at %s: %v", strings.Join(s.addresses, ","), err), Err: err}
+	problem := &health.Problem{Cause: fmt.Sprintf("Redis at %s: %v", strings.Join(s.addresses, ","), err), Server: Part, Err: err}
 	says := func(text string) bool { return strings.Contains(err.Error(), text) } // Sentinel's errors arrive as text
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, moved := redis.IsMovedError(err)
