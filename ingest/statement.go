@@ -2,10 +2,9 @@ package ingest
 
 import (
 	"bytes"
-	"regexp"
+	"cmp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/pingcap/tidb/pkg/parser/ast"
@@ -18,18 +17,6 @@ import (
 // withRows ends MySQL's form of CREATE TABLE ... SELECT, whose rows follow.
 const withRows = " START TRANSACTION"
 
-var (
-	// leadingComments keeps the inside of /*! and /*M!, which the server runs.
-	leadingComments = regexp.MustCompile(`^(?s:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:--\s|#)[^\n]*)*`)
-	versionMarks    = regexp.MustCompile(`/\*M?!\d*`)
-	words           = regexp.MustCompile(`[a-z0-9_$]+`)
-
-	harmless = regexp.MustCompile(`(?i)^(GRANT|REVOKE|FLUSH|ANALYZE|OPTIMIZE|SAVEPOINT|RELEASE|INSTALL|UNINSTALL|SET\s+(PASSWORD|DEFAULT\s+ROLE)|` +
-		`(CREATE(\s+OR\s+REPLACE)?|ALTER|DROP|RENAME)\s+(DEFINER|ALGORITHM|TRIGGER|PROCEDURE|FUNCTION|EVENT|VIEW|USER|ROLE))\b`)
-	dataDefinition = regexp.MustCompile(`(?i)^(CREATE|ALTER|DROP|RENAME|TRUNCATE|REPAIR)\b`)
-	wholeDatabase  = regexp.MustCompile(`(?is)^(DROP|CREATE\b.*\bREPLACE)\b.*\b(DATABASE|SCHEMA)\b`)
-)
-
 // query handles a statement: a transaction's boundary, DDL, or a write that was logged without rows.
 func (s *stream) query(d *decoder, raw []byte) error {
 	if bytes.HasSuffix(d.body(raw), []byte("\x00BEGIN")) && s.open && !s.begun && len(raw) < 512 && !s.identity.MariaDB() {
@@ -39,9 +26,9 @@ func (s *stream) query(d *decoder, raw []byte) error {
 	event, err := d.parse(raw)
 	var database, text string
 	if query, ok := event.(*replication.QueryEvent); ok && err == nil {
-		database, text = string(query.Schema), string(query.Query)
+		database, text = string(query.Schema), unwrap(string(query.Query))
 	}
-	statement := text[len(leadingComments.FindString(text)):]
+	statement := withoutLeadingComments(text)
 	ends := !s.begun
 	switch {
 	case statement == "BEGIN", strings.HasPrefix(statement, "XA START "):
@@ -56,6 +43,7 @@ func (s *stream) query(d *decoder, raw []byte) error {
 		if ends, err = s.xaStatement(statement); err != nil {
 			return err
 		}
+	case statement == "" && text != "": // only a comment
 	case harmless.MatchString(statement):
 	case dataDefinition.MatchString(statement):
 		if err := s.definition(database, statement, strings.TrimSuffix(text, withRows)); err != nil {
@@ -64,6 +52,7 @@ func (s *stream) query(d *decoder, raw []byte) error {
 		if strings.HasSuffix(statement, withRows) {
 			s.begun, ends = true, false
 		}
+	case s.isHousekeeping(database, text):
 	default:
 		s.statementWrite()
 	}
@@ -82,7 +71,7 @@ func (s *stream) statementWrite() {
 // definition resets the views whose tables a DDL statement may have touched.
 func (s *stream) definition(database, statement, text string) error {
 	spelled := words.FindAllString(strings.ToLower(versionMarks.ReplaceAllString(text, " ")), -1)
-	if strings.EqualFold(statement[:4], "CREA") && slices.Contains(spelled, "select") && !definesOnly(text) {
+	if strings.EqualFold(statement[:4], "CREA") && mayRunSelect(text) {
 		s.statementWrite() // row format logs CREATE TABLE ... SELECT without its SELECT
 	}
 	mentions := func(name string) bool { // by its ASCII words, which every client character set and quoting keeps
@@ -114,20 +103,10 @@ func (s *stream) definition(database, statement, text string) error {
 	return nil
 }
 
-// definesOnly reports whether a CREATE statement is sure to run no SELECT.
-func definesOnly(text string) bool {
-	statement, _ := sqltext.Parse(text)
-	create, ok := statement.(*ast.CreateTableStmt)
-	return ok && create.Select == nil
-}
-
 // targets lists the tables that a statement changes, if the parser is sure to read it as the server did.
 func (s *stream) targets(database, text string) (names []source.TableName, understood bool) {
-	if !utf8.ValidString(text) || strings.Contains(text, "/*M!") || strings.Contains(text, "/*T!") {
-		return nil, false
-	}
-	statement, err := sqltext.Parse(text)
-	if err != nil {
+	statement, understood := parseAsServer(text)
+	if !understood {
 		return nil, false
 	}
 	var tables []*ast.TableName
@@ -149,11 +128,14 @@ func (s *stream) targets(database, text string) (names []source.TableName, under
 		return nil, false
 	}
 	for _, table := range tables {
-		if table != nil && table.Schema.O != "" {
-			names = append(names, s.Source.Name(table.Schema.O, table.Name.O))
-		} else if table != nil {
-			names = append(names, s.Source.Name(database, table.Name.O))
+		if table != nil {
+			names = append(names, s.tableName(database, table))
 		}
 	}
 	return names, true
+}
+
+// tableName completes a name with the default database of its statement.
+func (s *stream) tableName(database string, table *ast.TableName) source.TableName {
+	return s.Source.Name(cmp.Or(table.Schema.O, database), table.Name.O)
 }

@@ -71,7 +71,7 @@ var definitionHazards = []hazard{
 	{name: "truncate another t", sql: "TRUNCATE $other.t; USE $other; TRUNCATE TABLE t; DROP TABLE t", effect: exact},
 	{name: "truncate in a version comment", sql: "-- job\n/*!50100 TRUNCATE t */", effect: dropsView},
 	{name: "truncate in a MariaDB comment", sql: "/*M!100100 TRUNCATE t */", effect: dropsView, where: onMariaDB},
-	{name: "set statement", sql: "SET STATEMENT lock_wait_timeout = 5 FOR TRUNCATE t", effect: dropsAll, where: onMariaDB},
+	{name: "set statement", sql: "SET STATEMENT lock_wait_timeout = 5 FOR TRUNCATE t", effect: dropsView, where: onMariaDB},
 	{name: "drop and create", sql: "DROP TABLE t;" + plainTable + "INSERT INTO t (id, k) VALUES (9, 1)", effect: dropsView},
 	{name: "ANSI quotes", sql: `SET sql_mode = 'ANSI_QUOTES'; TRUNCATE "t"`, effect: dropsView},
 	{name: "create or replace", sql: "CREATE OR REPLACE TABLE t (id INT PRIMARY KEY, k INT)", effect: dropsView, where: onMariaDB},
