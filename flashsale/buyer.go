@@ -1,6 +1,7 @@
 package flashsale
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -9,9 +10,10 @@ import (
 )
 
 const (
-	// settleWait is how long a buyer waits for its commit, and readyWait for counters that are being built.
+	// settleWait is how long a buyer waits for its commit, readyWait for the settler's word, and redisWait for a Redis that fails.
 	settleWait = 5 * time.Second
-	readyWait  = time.Second
+	readyWait  = 3 * time.Second
+	redisWait  = time.Second
 	firstPause = 2 * time.Millisecond
 	lastPause  = 25 * time.Millisecond
 )
@@ -30,14 +32,24 @@ func (c *counter) ask(request store.Request, async bool) (v verdict, err error) 
 		if v, done, err = b.poll(); !done {
 			v, done = b.await(v, err)
 		}
-		if waited := time.Since(b.began); !done && (waited > settleWait || err != nil && waited > readyWait) {
-			return v, errors.Join(err, errUnsettled)
+		if !done && time.Since(b.began) > longestWait(err) {
+			return v, cmp.Or(err, errUnsettled)
 		}
 	}
 	if !b.won.IsZero() && v.Status == store.Held {
 		c.metrics.lag.Observe(time.Since(b.won).Seconds())
 	}
 	return v, nil
+}
+
+func longestWait(pollErr error) time.Duration {
+	switch {
+	case pollErr == nil:
+		return settleWait
+	case needsSettler(pollErr):
+		return readyWait
+	}
+	return redisWait
 }
 
 // buyer is one request that memory could not answer at once.
@@ -63,7 +75,7 @@ func (b *buyer) poll() (v verdict, done bool, err error) {
 
 // await pauses between polls, unless this process announces the commit meanwhile.
 func (b *buyer) await(v verdict, pollErr error) (_ verdict, done bool) {
-	if pollErr == nil && v.Status == store.Pending && b.desks[b.id%desks].isHere() {
+	if pollErr == nil && v.Status == store.Pending && b.settlerOf(b.id) != nil {
 		b.pause = lastPause
 	}
 	select {

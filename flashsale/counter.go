@@ -11,6 +11,17 @@ import (
 	"freshet/internal/store"
 )
 
+// The settler vouches for a sale only when it is called, so buyers watch the age of its word.
+const (
+	// renewAfter is the age at which they call for a new word.
+	renewAfter = 500 * time.Millisecond
+	// attendedFor is how long after its word the settler still tells Redis of changes unasked.
+	// Buyers who find an older word wait for a new one.
+	attendedFor = 2 * time.Second
+	// renewalWait is how long they wait, before they make do with any word that has not run out.
+	renewalWait = 500 * time.Millisecond
+)
+
 const buyersAtOnce = 500
 
 // counter is where one process's buyers of one sale meet. They share calls to Redis, which promises
@@ -28,6 +39,8 @@ type counter struct {
 	known   int
 	winners map[uint64]struct{}
 	seed    maphash.Seed
+	// unattendedSince and unattendedAt are the first and the last of a run of calls that found no recent word.
+	unattendedSince, unattendedAt time.Time
 
 	// waiting has a channel for each key whose buyer waits, in case this process settles it.
 	waiting sync.Map
@@ -38,14 +51,28 @@ type verdict struct {
 	store.Reservation
 }
 
-func (s *Sales) counter(id uint64) *counter {
+func (s *Sales) counter(id uint64) (c *counter, exists bool) {
 	c, found := s.counters.Get(id)
-	if !found {
-		c = &counter{Sales: s, id: id, seed: maphash.MakeSeed()}
-		c.calls.Run, c.calls.Size = c.call, buyersAtOnce
-		s.counters.Add(id, c)
+	if found {
+		return c, true
 	}
-	return c
+	if s.directory.lacks(id) {
+		return nil, false
+	}
+	c = &counter{Sales: s, id: id, seed: maphash.MakeSeed()}
+	c.calls.Size = buyersAtOnce
+	c.calls.Run = func(requests []store.Request) (verdicts []verdict, err error) {
+		err = recovering(func() error {
+			verdicts, err = c.call(requests)
+			return err
+		})
+		return verdicts, err
+	}
+	other, found, _ := s.counters.PeekOrAdd(id, c)
+	if found {
+		return other, true
+	}
+	return c, true
 }
 
 func (c *counter) recall(request store.Request) (verdict, bool) {
@@ -56,7 +83,8 @@ func (c *counter) recall(request store.Request) (verdict, bool) {
 	}
 	v := verdict{Stock: c.stock, Reservation: store.Reservation{Status: store.Unknown}}
 	if request.Wish == store.Buy {
-		if v.Status = store.SoldOut; !c.stock.Started {
+		v.Status = store.SoldOut
+		if !c.stock.Started {
 			v.Status = store.NotStarted
 		}
 		c.metrics.fromMemory.Inc()
@@ -64,38 +92,79 @@ func (c *counter) recall(request store.Request) (verdict, bool) {
 	return v, true
 }
 
+// needsSettler reports whether Redis answered, but has no counters to answer with.
+func needsSettler(err error) bool {
+	return errors.Is(err, store.ErrSaleUnready) || errors.Is(err, store.ErrSaleDamaged)
+}
+
 func (c *counter) call(requests []store.Request) ([]verdict, error) {
-	c.mu.RLock()
-	ctx, build, known, sent := context.Background(), c.build, c.known, time.Now()
-	c.mu.RUnlock()
-	served, err := c.Store.ServeSale(ctx, c.id, build, known, requests)
-	if served.Queued && !c.desks[c.id%desks].notice(c.id, queued) || errors.Is(err, store.ErrSaleUnready) {
-		_ = c.Store.CallDesk(ctx, int(c.id%desks), c.id, served.Queued) // the settler also looks by itself
+	caller, sent := c.describeCaller(), time.Now()
+	served, err := c.Store.ServeSale(context.Background(), c.id, caller, requests)
+	if needsSettler(err) {
+		c.noteAttendance(false)
+		c.callSettler(c.id, false)
 	}
 	if err != nil {
 		return nil, err
 	}
-	c.remember(served, build, known, sent)
+	age := c.trustFor() - served.TrustLeft
+	c.noteAttendance(age <= attendedFor)
+	if served.Queued || age > renewAfter {
+		c.callSettler(c.id, served.Queued)
+	}
+	if served.Total < 0 {
+		c.counters.Remove(c.id)
+	}
+	c.remember(served, caller, sent)
 	verdicts := make([]verdict, len(requests))
 	for i, answer := range served.Answers {
-		if verdicts[i] = (verdict{served.Stock, answer}); answer.Status == store.Allocated {
+		verdicts[i] = verdict{served.Stock, answer}
+		if answer.Status == store.Allocated {
 			c.metrics.allocated.Add(float64(requests[i].Quantity))
 		}
 	}
 	return verdicts, nil
 }
 
-func (c *counter) remember(served store.Served, build string, known int, sent time.Time) {
+func (c *counter) describeCaller() store.Caller {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	caller := store.Caller{Build: c.build, Winners: c.known}
+	waitedEnough := time.Since(c.unattendedAt) < attendedFor && time.Since(c.unattendedSince) > renewalWait
+	if !waitedEnough {
+		caller.LeastTrustLeft = c.trustFor() - attendedFor
+	}
+	return caller
+}
+
+func (c *counter) noteAttendance(attended bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.build != build || c.known != known { // another call has got further
+	if attended {
+		c.unattendedAt = time.Time{}
 		return
 	}
-	if served.Build != build {
+	if time.Since(c.unattendedAt) >= attendedFor {
+		c.unattendedSince = time.Now()
+	}
+	c.unattendedAt = time.Now()
+}
+
+func (c *counter) remember(served store.Served, caller store.Caller, sent time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.build != caller.Build || c.known != caller.Winners { // another call has got further
+		return
+	}
+	if served.Build != caller.Build {
 		c.build, c.known, c.winners = served.Build, 0, map[uint64]struct{}{}
 	}
-	for _, key := range served.Winners {
-		c.winners[maphash.String(c.seed, key)] = struct{}{}
+	for _, stored := range served.Winners {
+		c.winners[maphash.String(c.seed, stored)] = struct{}{}
+		if key, quoted := unquote(stored); quoted { // a retry asks for it without its quotes
+			c.winners[maphash.String(c.seed, key)] = struct{}{}
+		}
 	}
-	c.known, c.stock, c.refuseUntil = c.known+len(served.Winners), served.Stock, sent.Add(served.RefuseFor)
+	c.known += len(served.Winners)
+	c.stock, c.refuseUntil = served.Stock, sent.Add(served.RefuseFor)
 }

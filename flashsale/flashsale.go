@@ -1,5 +1,9 @@
 // Package flashsale sells scarce stock to a crowd. Redis turns the crowd away and queues the winners;
 // MySQL is the judge, and one settler at a time writes each sale to it.
+//
+// A request goes from routes.go through its sale's counter (buyer.go, counter.go) to Redis. The counter calls the
+// settler (calls.go, settler.go), which gives the sale a goroutine for as long as it has work (sale.go) and
+// writes each batch in one transaction (settle.go). A sale that nobody asks for costs nothing.
 package flashsale
 
 import (
@@ -7,6 +11,8 @@ import (
 	"database/sql"
 	"strconv"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,10 +26,16 @@ import (
 	"freshet/internal/view"
 )
 
+// MostConnections bounds what one process opens on sales.dsn. One stays open, to hold the desks or to wait for them.
+// The others belong to a process that settles, and close within two seconds of their last use.
+const MostConnections = 4
+
 const (
 	desks = store.Desks
-	// keptCounters bounds the sales that a process remembers.
+	// keptCounters bounds the sales that a process remembers for their buyers.
 	keptCounters = 4096
+	// leastTrust is the least time for which the settler's word on a sale holds.
+	leastTrust = 3 * time.Second
 )
 
 var watches = map[string]news{view.SalesWatch: termsChanged, view.ReservationsWatch: reservationsChanged}
@@ -38,40 +50,82 @@ type Sales struct {
 	Board    *health.Board
 	Registry prometheus.Registerer
 
-	db       *sql.DB
-	metrics  *metrics
-	counters *lru.Cache[uint64, *counter]
-	desks    [desks]*desk
+	db        *sql.DB
+	metrics   *metrics
+	counters  *lru.Cache[uint64, *counter]
+	directory *directory
+	callers   [desks][]*caller
+	troubles  *troubles
+	// settler holds nil while MySQL cannot be reached.
+	settler *atomic.Pointer[settler]
 }
 
 // Open connects to nothing yet. It must come before the follower runs.
 func (s Sales) Open() (_ *Sales, err error) {
-	if s.db, err = source.OpenWriter(s.Config); err != nil {
+	s.db, err = source.OpenWriter(s.Config)
+	if err != nil {
 		return nil, err
 	}
+	s.db.SetMaxOpenConns(MostConnections)
 	s.metrics = newMetrics(s.Registry)
-	for number := range s.desks {
-		s.desks[number] = newDesk(&s, number)
-	}
-	s.Follower.Subscribe(func(change *frame.Change) {
-		if what := watches[view.NameOf(change.View)]; what != 0 {
-			if id, err := strconv.ParseUint(change.Key, 10, 64); err == nil {
-				s.desks[id%desks].notice(id, what)
-			}
+	s.settler = new(atomic.Pointer[settler])
+	s.directory = newDirectory(s.settler)
+	s.troubles = newTroubles(s.Board)
+	for desk := range desks {
+		for _, line := range s.Store.CallLines(desk) {
+			s.callers[desk] = append(s.callers[desk], newCaller(line))
 		}
-	})
+	}
+	s.Follower.Subscribe(s.changed)
 	s.counters, err = lru.New[uint64, *counter](keptCounters)
 	return &s, err
 }
 
-// Run returns when ctx ends.
+func (s *Sales) changed(change *frame.Change) {
+	what := watches[view.NameOf(change.View)]
+	if what == 0 {
+		return
+	}
+	id, err := strconv.ParseUint(change.Key, 10, 64)
+	if err != nil {
+		return
+	}
+	if settler := s.settlerOf(id); settler != nil {
+		settler.notice(id, what)
+	}
+}
+
+// settlerOf is nil unless this process settles the sale.
+func (s *Sales) settlerOf(id uint64) *settler {
+	settler := s.settler.Load()
+	if settler == nil || !settler.held[id%desks].Load() {
+		return nil
+	}
+	return settler
+}
+
+func (s *Sales) trustFor() time.Duration { return max(leastTrust, s.Config.MaxStaleness) }
+
+// Run returns when ctx ends. It has no bearing on readiness: any process can settle for the others, and reads need none.
 func (s *Sales) Run(ctx context.Context) {
 	defer s.db.Close()
 	var wg sync.WaitGroup
-	for _, d := range s.desks {
-		wg.Go(func() { d.run(ctx) })
+	defer wg.Wait()
+	for _, callers := range s.callers {
+		for _, c := range callers {
+			wg.Go(func() { c.run(ctx) })
+		}
 	}
-	wg.Wait()
+	s.Board.Note(desksPart, nil)
+	_ = s.Board.Retry(ctx, desksPart, func() error {
+		return explain(recovering(func() error { return s.settle(ctx) }))
+	})
+}
+
+// recovering turns a panic into an error, so that one sale cannot end the process.
+func recovering(work func() error) (err error) {
+	defer health.CatchPanic(&err)
+	return work()
 }
 
 // Check tries sales.dsn on the tables, and changes nothing.
@@ -81,11 +135,16 @@ func Check(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	defer db.Close()
-	l, err := openLedger(ctx, db, cfg.Sales, 0)
+	l, err := openLedger(ctx, db, cfg.Sales)
 	if err != nil {
 		return explain(err)
 	}
 	defer l.close()
-	return explain(l.exec(ctx, "BEGIN; SELECT 1 FROM "+l.sales+" LIMIT 0 FOR UPDATE; INSERT INTO "+l.reserved+
-		" ("+reservationColumns+") SELECT "+reservationColumns+" FROM "+l.reserved+" WHERE FALSE; UPDATE "+l.reserved+" SET status = status WHERE FALSE; ROLLBACK"))
+	err = l.checkColumns(ctx, cfg.Sales)
+	if err != nil {
+		return explain(err)
+	}
+	return explain(l.exec(ctx, "BEGIN; SELECT 1 FROM "+l.sales+" LIMIT 0 FOR UPDATE;"+
+		" INSERT INTO "+l.reserved+" ("+reservationColumns+") SELECT "+reservationColumns+" FROM "+l.reserved+" WHERE FALSE;"+
+		" UPDATE "+l.reserved+" SET status = status WHERE FALSE; ROLLBACK"))
 }

@@ -6,8 +6,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/valyala/fasthttp"
@@ -16,8 +14,7 @@ import (
 	"freshet/internal/store"
 )
 
-// maxNameLength is that of the columns for keys and users, in characters.
-const maxNameLength = 64
+const keyHeader = "the Idempotency-Key header"
 
 func refusal(status int, kind, title, detail string) *listener.Problem {
 	return listener.Problem{Type: "urn:freshet:" + kind, Title: title, Status: status, Detail: detail}.Prepared()
@@ -35,7 +32,6 @@ var (
 	errKeyReused = refusal(fasthttp.StatusUnprocessableEntity, "key-reused", "Key reused", "this Idempotency-Key was sent before with another user or quantity")
 	errNoSale    = &listener.Problem{Status: fasthttp.StatusNotFound, Detail: "there is no such sale"}
 	errNoRoute   = &listener.Problem{Status: fasthttp.StatusNotFound, Detail: "there is no such route; write a slash in a key as %2F"}
-	errNotNow    = &listener.Problem{Status: fasthttp.StatusServiceUnavailable, Detail: "the sale cannot be settled just now; send the same request again"}
 
 	respondAsync = regexp.MustCompile(`(?i)(^|,)\s*respond-async\s*($|[,;])`)
 )
@@ -52,11 +48,26 @@ func (s *Sales) Serve(http *fasthttp.RequestCtx, path string) error {
 		return listener.BadRequest("a sale's id is a whole number")
 	}
 	prefer := http.Request.Header.Peek("Prefer")
-	v, err := s.counter(id).ask(request, len(prefer) > 0 && respondAsync.Match(prefer))
+	c, exists := s.counter(id)
+	if !exists {
+		return errNoSale
+	}
+	if request.Wish == store.Buy && !isName(request.Key) {
+		// What is between the quotes is no key, so only a reservation that is stored with them can be meant.
+		stored, err := c.ask(store.Request{Wish: store.Look, Reservation: request.Reservation, SentQuoted: request.SentQuoted}, false)
+		if err != nil {
+			return c.unavailable(request, err)
+		}
+		if !stored.Exists() {
+			return badName(keyHeader)
+		}
+		request.Key = stored.Key
+	}
+	v, err := c.ask(request, len(prefer) > 0 && respondAsync.Match(prefer))
 	made := v.Exists()
 	switch {
 	case err != nil:
-		return errNotNow
+		return c.unavailable(request, err)
 	case v.Total < 0:
 		return errNoSale
 	case rest == "":
@@ -98,10 +109,11 @@ func parseRequest(http *fasthttp.RequestCtx, path string) (request store.Request
 		case path == "":
 			return request, nil
 		default:
-			if request.Key, err = url.PathUnescape(key); err != nil {
+			key, err = url.PathUnescape(key)
+			if err != nil {
 				return request, listener.BadRequest("the key has a % that is not followed by two hex digits")
 			}
-			return request, checkName("the key", request.Key)
+			return withKey(request, "the key", key)
 		}
 	}
 	http.Response.Header.Set(fasthttp.HeaderAllow, allowed)
@@ -116,24 +128,14 @@ func parsePurchase(http *fasthttp.RequestCtx) (store.Request, error) {
 	if json.Unmarshal(http.PostBody(), &body, json.RejectUnknownMembers(true)) != nil {
 		return store.Request{}, listener.BadRequest(`the body must be {"user_id":"u1","quantity":1}`)
 	}
-	request := store.Request{Wish: store.Buy, Reservation: store.Reservation{Key: string(http.Request.Header.Peek("Idempotency-Key")), User: body.User, Quantity: body.Quantity}}
+	request := store.Request{Wish: store.Buy, Reservation: store.Reservation{User: body.User, Quantity: body.Quantity}}
 	if body.Quantity < 1 || body.Quantity > math.MaxUint32 {
 		return request, listener.BadRequest("quantity must be from 1 to 4294967295")
 	}
-	if err := checkName("user_id", request.User); err != nil {
-		return request, err
+	if !isName(request.User) {
+		return request, badName("user_id")
 	}
-	return request, checkName("the Idempotency-Key header", request.Key)
-}
-
-// checkName refuses what MySQL would cut short or, as with a space at the end, take for another name.
-// Clients would drop a key of dots from a URL.
-func checkName(subject, name string) error {
-	if name == "" || utf8.RuneCountInString(name) > maxNameLength || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) ||
-		strings.TrimSpace(name) != name || name == "." || name == ".." {
-		return listener.BadRequest(subject + " must be 1 to 64 characters of UTF-8 other than . and .., with no control character and no space at either end")
-	}
-	return nil
+	return withKey(request, keyHeader, string(http.Request.Header.Peek("Idempotency-Key")))
 }
 
 func writeReservation(http *fasthttp.RequestCtx, id uint64, wish store.Wish, r store.Reservation) error {

@@ -1,117 +1,251 @@
 package flashsale
 
 import (
-	"context"
-	"fmt"
+	"errors"
+	"maps"
 	"time"
 
+	"freshet/internal/health"
 	"freshet/internal/store"
 )
 
-// leastTrust outlasts several rounds.
-const leastTrust = 3 * time.Second
+const (
+	// quickWithin is how soon a transaction must end for the sale's next one to count as quick.
+	quickWithin = 100 * time.Millisecond
+	// blockedAfter is how many failures in a row put a sale in the blocked lane.
+	blockedAfter = 3
 
-// sale is what the settler knows of one sale. No other process writes its reservations, so what the
-// settler has told Redis must add up to what MySQL has; where it does not, the counters are rebuilt.
+	firstRetryPause = 5 * time.Millisecond
+	lastRetryPause  = time.Second
+	// troubleAfter is how long a sale must keep failing for its buyers to get 503.
+	troubleAfter = readyWait
+	// giveUpAfter is how long a failing sale is tried again with nobody asking. The tidier finds what it leaves in the queue.
+	giveUpAfter = 10 * time.Second
+
+	// A sum that takes slowSum or more is worth sharing among more buyers, who get up to longestGather to arrive.
+	slowSum       = 2 * time.Millisecond
+	longestGather = 50 * time.Millisecond
+)
+
+// sale is what the settler knows of one sale. It has a goroutine of its own for as long as it has work,
+// so that it waits for no other sale.
 type sale struct {
-	*desk
-	id      uint64
+	*settler
+	id uint64
+
+	// These are guarded by the settler's mutex.
+	unread          news
+	wanted, running bool
+	stoppedAt       time.Time
+	// obstacle is why the sale's buyers are kept waiting, if they are.
+	obstacle error
+	// refused is why single buyers are: the error for each key that MySQL has lately refused.
+	refused map[string]error
+
+	// The rest belongs to the sale's goroutine.
 	turn    store.Turn
 	backlog store.Backlog
 	book
-
+	lane        lane
+	expiryDue   bool
+	failures    int
+	failedSince time.Time
+	wantedAt    time.Time
 	// doubted asks for an audit once MySQL has rested from the last, and auditDue for one now.
 	doubted, auditDue bool
 	restUntil         time.Time
 	epochs            [2]uint64
 }
 
-func (s *sale) forget() { s.turn, s.auditDue = store.Turn{}, true }
+// isAttended needs the settler's mutex. It errs on the long side of the time for which buyers accept the settler's word.
+func (s *sale) isAttended() bool {
+	return s.running || time.Since(s.stoppedAt) < attendedFor+renewAfter
+}
 
-// step settles one batch.
-func (s *sale) step(ctx context.Context) (err error) {
-	if s.auditDue {
-		err = s.audit(ctx)
-	} else if len(s.backlog.Queue) == 0 {
-		err = s.vouch(ctx, store.Settlement{})
+func (s *sale) run() {
+	more := false
+	for s.takeNews(more) {
+		err := recovering(s.step)
+		if errors.Is(err, store.ErrTurnLost) || errors.Is(err, store.ErrSaleDamaged) {
+			s.forget()
+			err = recovering(s.step)
+		}
+		if err != nil {
+			more = s.backOff(err)
+			continue
+		}
+		s.failures = 0
+		more = len(s.backlog.Queue) > 0 || s.expiryDue
 	}
-	if err != nil || s.terms.Total < 0 {
+}
+
+// takeNews reports whether there is work. If there is none, the goroutine must end.
+func (s *sale) takeNews(more bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil || !more && !s.wanted {
+		s.running, s.stoppedAt = false, time.Now()
+		if s.terms.Total < 0 {
+			delete(s.sales, s.id)
+		}
+		return false
+	}
+	if s.wanted {
+		s.wantedAt = time.Now()
+	}
+	s.doubted = s.doubted || s.unread&reservationsChanged != 0
+	s.auditDue = s.auditDue || s.unread&(termsChanged|holdsReleased) != 0
+	s.expiryDue = s.expiryDue || s.unread&holdsDue != 0
+	s.unread, s.wanted = 0, false
+	return true
+}
+
+// forget makes the next step start from what Redis and MySQL have.
+func (s *sale) forget() {
+	s.turn, s.backlog, s.auditDue = store.Turn{}, store.Backlog{}, true
+}
+
+func (s *sale) setObstacle(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.obstacle = err
+}
+
+func (s *sale) noteRefusals(refused map[string]error) {
+	for _, err := range refused {
+		s.troubles.note(s.id, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.refused == nil || len(s.refused) > rowsAtOnce {
+		s.refused = map[string]error{}
+	}
+	maps.Copy(s.refused, refused)
+}
+
+// backOff pauses after a failure, and reports whether to try again unasked.
+func (s *sale) backOff(err error) (again bool) {
+	if s.ctx.Err() != nil {
+		return false
+	}
+	s.setObstacle(err)
+	if s.failures == 0 {
+		s.failedSince = time.Now()
+	}
+	s.failures++
+	s.lane = max(s.lane, slowLane)
+	if s.failures >= blockedAfter || errors.Is(err, errGaveWay) {
+		s.lane = blockedLane
+	}
+	hasBuyers := len(s.backlog.Queue) > 0
+	_, panicked := errors.AsType[*health.Panic](err)
+	if panicked || hasBuyers && time.Since(s.failedSince) > troubleAfter {
+		s.troubles.note(s.id, err) // the buyers may be another process's, which does not know why they wait
+	}
+	if isConflict(err) {
+		s.backlog = store.Backlog{} // nothing was written, so the counters are still right
+	} else {
+		s.forget()
+	}
+	const mostDoublings = 10
+	_ = health.Pause(s.ctx, min(firstRetryPause<<min(s.failures, mostDoublings), lastRetryPause))
+	return isConflict(err) && hasBuyers || time.Since(s.wantedAt) < giveUpAfter
+}
+
+// step vouches for the sale, and settles one batch.
+func (s *sale) step() error {
+	if !s.isAlive() {
+		return errDeskLost
+	}
+	var err error
+	if s.needsAudit() {
+		err = s.audit()
+	} else if len(s.backlog.Queue) == 0 {
+		err = s.vouch(store.Settlement{})
+	}
+	if err != nil {
 		return err
 	}
-	requests, done := s.backlog.Queue, s.backlog.Done+int64(len(s.backlog.Queue))
-	if s.tally.held > 0 && !time.Now().Before(s.nextExpiry) {
-		expired, err := s.ledger.expired(ctx, s.id, &s.book)
+	if s.terms.Total < 0 {
+		s.expiryDue = false
+		return nil
+	}
+	if len(s.backlog.Queue) == 0 && !s.expiryDue {
+		if s.failures > 0 {
+			s.setObstacle(nil)
+		}
+		return nil
+	}
+	t, err := s.commitBatch()
+	if err != nil {
+		return err
+	}
+	return s.publish(t)
+}
+
+// commitBatch returns nil if there turns out to be nothing to settle.
+func (s *sale) commitBatch() (t *transaction, err error) {
+	var due []store.Request
+	err = s.useMySQL(func(l *ledger) (err error) {
+		if s.expiryDue {
+			due, err = l.dueHolds(s.ctx, s.id)
+		}
+		if err != nil || len(s.backlog.Queue)+len(due) == 0 {
+			return err
+		}
+		// Waiting for the lock keeps a run of brief ones from starving the sale, and holds up nobody if the lane is empty.
+		patient := s.lane == blockedLane && !s.pool.isWanted(blockedLane)
+		t, err = s.settle(l, append(s.backlog.Queue, due...), patient)
+		return err
+	})
+	s.expiryDue = err == nil && len(due) == rowsAtOnce && len(t.changed) > 0 // otherwise the sweeper says so again
+	return t, err
+}
+
+// useMySQL chooses the lane of the sale's next work by how long this took.
+func (s *sale) useMySQL(work func(*ledger) error) error {
+	return s.pool.use(s.ctx, s.lane, func(l *ledger) error {
+		began := time.Now()
+		err := work(l)
 		if err != nil {
 			return err
 		}
-		requests = append(requests, expired...)
-	}
-	if len(requests) == 0 {
+		s.lane = slowLane
+		if time.Since(began) < quickWithin {
+			s.lane = quickLane
+		}
+		return nil
+	})
+}
+
+// publish tells Redis, and this process's buyers, what has been committed.
+func (s *sale) publish(t *transaction) error {
+	if t == nil {
 		return nil
 	}
-	outcome, err := s.ledger.settle(ctx, s.id, &s.book, requests)
-	if err != nil {
-		return err
+	s.book = t.book
+	if len(t.added) > 0 {
+		s.holdsChanged.Store(true)
 	}
-	for _, written := range outcome.written {
+	for _, written := range append(t.added, t.changed...) {
 		s.metrics.settled.WithLabelValues(string(written.Status)).Inc()
 	}
-	s.metrics.overruled.Add(float64(outcome.overruled))
-	if s.auditDue = outcome.surprised; s.auditDue || s.terms.Total < 0 {
-		return s.rebuild(ctx)
+	s.metrics.overruled.Add(float64(t.overruled))
+	if len(t.refused) > 0 {
+		s.noteRefusals(t.refused)
 	}
-	err = s.vouch(ctx, store.Settlement{Changed: outcome.reservations, Done: done})
+	if t.surprised || s.terms.Total < 0 {
+		s.auditDue = true
+		return s.rebuild()
+	}
+	s.setObstacle(nil)
+	err := s.vouch(store.Settlement{Changed: t.reservations, Done: s.backlog.Done + int64(len(s.backlog.Queue))})
 	if c, found := s.counters.Peek(s.id); found {
-		c.announce(outcome.reservations)
+		c.announce(t.decided())
 	}
-	return err
-}
-
-func (s *sale) vouch(ctx context.Context, news store.Settlement) (err error) {
-	news.TrustFor, news.Terms, news.Ledger = max(leastTrust, s.Config.MaxStaleness), s.terms, s.summary()
-	s.backlog, err = s.Store.SettleSale(ctx, s.id, &s.turn, news)
-	return err
-}
-
-// summary tells apart any two moments of one sale, since reservations are only added and only move on.
-func (s *sale) summary() string { return fmt.Sprint(s.terms.Total >= 0, s.tally) }
-
-// audit asks Redis before MySQL, so that a settler which has lost its lock fails before it vouches.
-func (s *sale) audit(ctx context.Context) error {
-	began := time.Now()
-	s.epochs, _ = s.watch(s.id)
-	backlog, err := s.Store.SettleSale(ctx, s.id, &s.turn, store.Settlement{})
-	if err != nil {
+	if err != nil || t.summing < slowSum || len(s.backlog.Queue) == 0 || len(s.backlog.Queue) == store.QueueAtOnce {
 		return err
 	}
-	if s.book, err = s.ledger.read(ctx, s.id); err != nil {
-		return err
-	}
-	s.doubted, s.auditDue, s.restUntil = false, false, time.Now().Add(max(time.Second, 20*time.Since(began)))
-	if s.terms.Total >= 0 {
-		s.Store.OpenSale(ctx, s.number, s.id)
-	}
-	if backlog.Ledger == s.summary() {
-		return s.vouch(ctx, store.Settlement{})
-	}
-	return s.rebuild(ctx)
-}
-
-func (s *sale) rebuild(ctx context.Context) (err error) {
-	news := store.Settlement{Rebuild: true}
-	if s.terms.Total >= 0 {
-		s.metrics.rebuilds.Inc()
-	}
-	for after := ""; s.terms.Total >= 0; after, news = news.Changed[len(news.Changed)-1].Key, (store.Settlement{}) {
-		if news.Changed, err = s.ledger.reservations(ctx, s.id, after); err != nil {
-			return err
-		}
-		if len(news.Changed) < rowsAtOnce {
-			break
-		}
-		if _, err = s.Store.SettleSale(ctx, s.id, &s.turn, news); err != nil {
-			return err
-		}
-	}
-	return s.vouch(ctx, news)
+	_ = health.Pause(s.ctx, min(t.summing/2, longestGather))
+	return s.vouch(store.Settlement{})
 }

@@ -2,131 +2,211 @@ package flashsale
 
 import (
 	"context"
-	"errors"
-	"strings"
+	"slices"
 	"time"
 
 	"freshet/internal/store"
 )
 
-const reservationColumns = "sale_id, request_id, user_id, quantity, status, expires_at"
+// transaction judges one batch of a sale's requests, under the lock on the sale's row.
+type transaction struct {
+	book
+	now  time.Time
+	hold time.Duration
+	// rows has the reservation of each key that has one, and bought the units of each buyer.
+	rows   map[string]store.Reservation
+	bought map[string]int64
+	// busy are the keys whose rows another transaction has locked. They stay as they are, and their buyers ask again.
+	busy map[string]bool
 
-// settled is what one transaction did.
-type settled struct {
-	// reservations has each key's row, or Unknown if it has none; written has those that changed.
-	reservations, written []store.Reservation
-	overruled             int
+	// reservations has each key's row afterwards, or Unknown if it has none.
+	reservations   []store.Reservation
+	added, changed []row
+	overruled      int
+	// refused has MySQL's error for each key whose row it would not take.
+	refused map[string]error
 	// surprised means that Redis's counters are wrong, or that someone else has changed the reservations.
 	surprised bool
+	// summing is how long the sum of the sale's reservations took.
+	summing time.Duration
 }
 
-// settle judges requests in one transaction, under the lock on the sale's row.
-func (l *ledger) settle(ctx context.Context, id uint64, b *book, requests []store.Request) (outcome settled, err error) {
-	next := *b
-	if outcome, err = l.judge(ctx, id, &next, requests); err == nil {
-		err = l.write(ctx, id, outcome.written)
+// settle commits a batch. Unless it is patient, it fails sooner than wait for another transaction's lock.
+func (s *sale) settle(l *ledger, requests []store.Request, patient bool) (*transaction, error) {
+	t, err := s.begin(l, requests, patient)
+	if err != nil {
+		return nil, err
+	}
+	t.judge(s.id, requests)
+	write := func() error { return t.write(s.ctx, l) }
+	if patient {
+		err = write()
+	} else {
+		err = s.writeOrGiveWay(l, write)
 	}
 	if err != nil {
-		if undone := l.exec(ctx, "ROLLBACK"); undone != nil {
-			err = errors.New(err.Error()) // the connection is lost, whatever began it
-		}
-		return settled{}, err
+		return nil, err
 	}
-	*b = next
-	return outcome, nil
+	return t, l.exec(s.ctx, "COMMIT")
 }
 
-func (l *ledger) judge(ctx context.Context, id uint64, b *book, requests []store.Request) (outcome settled, err error) {
-	var now time.Time
-	if b.terms, now, err = l.terms(ctx, id, "BEGIN;", " FOR UPDATE"); err != nil {
-		return outcome, err
+// begin locks the sale, and reads all that the requests depend on.
+func (s *sale) begin(l *ledger, requests []store.Request, patient bool) (t *transaction, err error) {
+	t = &transaction{book: s.book, hold: l.hold, bought: map[string]int64{}, refused: map[string]error{}}
+	locking := "FOR UPDATE NOWAIT"
+	if patient {
+		locking = "FOR UPDATE"
 	}
-	// The desk's lock keeps the tally true, and summing at each batch would cost the square of a large
-	// sale's size. That is still summed whenever half of what was left has gone, in case of rows added by hand.
+	t.terms, t.now, err = l.terms(s.ctx, s.id, s.claims[s.id%desks], locking)
+	if err != nil {
+		return nil, err
+	}
+	err = s.lookUp(l, t, requests)
+	if err != nil {
+		return nil, err
+	}
+	var buyers []any
 	for _, request := range requests {
-		if request.Wish == store.Buy {
-			b.allowance -= request.Quantity
+		if t.isPurchase(request) {
+			buyers = append(buyers, request.User)
 		}
 	}
-	if b.tally.rows < rowsAtOnce || b.allowance < 0 || b.allowance > b.left() {
-		known := b.tally
-		if b.tally, err = l.sum(ctx, id); err != nil {
-			return outcome, err
-		}
-		b.allowance, outcome.surprised = b.left()/2, b.tally != known
-	}
-	rows, bought, err := l.lookUp(ctx, id, requests, b.terms.Limit >= 0)
-	if err != nil {
-		return outcome, err
+	if len(buyers) == 0 {
+		return t, nil
 	}
 
+	// Anyone may have written a reservation since the last batch, even with the binlog off, and nothing but the rows would show it.
+	began := time.Now()
+	taken, err := l.sumTaken(s.ctx, s.id)
+	t.summing = time.Since(began)
+	if err == nil && taken != t.tally.held+t.tally.confirmed {
+		t.surprised = true
+		t.tally, err = l.sum(s.ctx, s.id)
+	}
+	if err == nil && t.terms.Limit >= 0 {
+		t.bought, err = l.sumByUser(s.ctx, s.id, buyers)
+	}
+	return t, err
+}
+
+// lookUp reads the keys' rows, and locks the holds among them. Only a hold can change.
+func (s *sale) lookUp(l *ledger, t *transaction, requests []store.Request) error {
+	selectKeys := func(keys []any, locking string) ([]row, error) {
+		return l.selectRows(s.ctx, "", "request_id IN "+placeholders(len(keys))+" AND sale_id = ?"+locking, append(keys, s.id)...)
+	}
+	var keys, holds []any
+	for _, request := range requests {
+		keys = append(keys, request.Key)
+	}
+	found, err := selectKeys(keys, "")
+	if err != nil {
+		return err
+	}
+	t.rows, t.busy = make(map[string]store.Reservation, len(requests)), map[string]bool{}
+	for _, r := range found {
+		t.rows[r.Key] = r.Reservation
+		if r.Status == store.Held {
+			t.busy[r.Key] = true
+			holds = append(holds, r.Key)
+		}
+	}
+	if len(holds) == 0 {
+		return nil
+	}
+	locked, err := selectKeys(holds, " FOR UPDATE SKIP LOCKED")
+	for _, r := range locked {
+		t.rows[r.Key] = r.Reservation
+		delete(t.busy, r.Key)
+	}
+	return err
+}
+
+func (t *transaction) isPurchase(request store.Request) bool {
+	_, exists := t.rows[request.Key]
+	return !exists && request.Wish == store.Buy && request.Status == store.Pending
+}
+
+// judge decides each request in turn, and lists the rows to write.
+func (t *transaction) judge(id uint64, requests []store.Request) {
 	before := make(map[string]store.Status, len(requests))
 	for _, request := range requests {
-		r, exists := rows[request.Key]
-		if !exists {
-			r = store.Reservation{Key: request.Key, Status: store.Unknown}
+		before[request.Key] = t.rows[request.Key].Status
+	}
+	for _, request := range requests {
+		if t.isPurchase(request) {
+			t.buy(request.Reservation)
+		} else if t.rows[request.Key].Status == store.Held && !t.busy[request.Key] {
+			t.endHold(request)
 		}
-		if _, seen := before[r.Key]; !seen {
-			before[r.Key] = r.Status
-		}
-		switch {
-		case r.Status == store.Unknown && request.Wish == store.Buy && request.Status == store.Pending:
-			excess := request.Quantity > b.left() || b.terms.Limit >= 0 && bought[request.User]+request.Quantity > b.terms.Limit
-			if excess || b.terms.OpensAt < 0 || b.terms.OpensAt > now.UnixMilli() {
-				outcome.overruled, outcome.surprised = outcome.overruled+1, outcome.surprised || excess
-				break
-			}
-			if b.tally.held == 0 {
-				b.nextExpiry = time.Now().Add(l.hold)
-			}
-			r = request.Reservation
-			r.Status, r.ExpiresAt = store.Held, now.Add(l.hold)
-			b.tally.rows, b.tally.held, bought[r.User] = b.tally.rows+1, b.tally.held+r.Quantity, bought[r.User]+r.Quantity
-		case r.Status != store.Held:
-		case request.Wish == store.Release || !now.Before(r.ExpiresAt):
-			r.Status, b.tally.held, bought[r.User] = store.Released, b.tally.held-r.Quantity, bought[r.User]-r.Quantity
-		case request.Wish == store.Confirm:
-			r.Status, b.tally.held, b.tally.confirmed = store.Confirmed, b.tally.held-r.Quantity, b.tally.confirmed+r.Quantity
-		}
-		rows[r.Key] = r
 	}
 	for key, status := range before {
-		if outcome.reservations = append(outcome.reservations, rows[key]); rows[key].Status != status {
-			outcome.written = append(outcome.written, rows[key])
+		r, exists := t.rows[key]
+		switch {
+		case !exists:
+			r = store.Reservation{Key: key, Status: store.Unknown}
+		case status == "":
+			t.added = append(t.added, row{id, r})
+		case status != r.Status:
+			t.changed = append(t.changed, row{id, r})
+		}
+		t.reservations = append(t.reservations, r)
+	}
+}
+
+func (t *transaction) buy(r store.Reservation) {
+	overLimit := t.terms.Limit >= 0 && t.bought[r.User]+r.Quantity > t.terms.Limit
+	if overLimit || r.Quantity > t.left() {
+		t.overruled++
+		t.surprised = true
+		return
+	}
+	if t.terms.OpensAt < 0 || t.terms.OpensAt > t.now.UnixMilli() {
+		t.overruled++
+		return
+	}
+	r.Status, r.ExpiresAt = store.Held, t.now.Add(t.hold)
+	t.rows[r.Key] = r
+	t.tally.rows++
+	t.tally.held += r.Quantity
+	t.bought[r.User] += r.Quantity
+}
+
+func (t *transaction) endHold(request store.Request) {
+	r := t.rows[request.Key]
+	switch {
+	case request.Wish == store.Release || !t.now.Before(r.ExpiresAt):
+		r.Status = store.Released
+		t.bought[r.User] -= r.Quantity
+	case request.Wish == store.Confirm:
+		r.Status = store.Confirmed
+		t.tally.confirmed += r.Quantity
+	default:
+		return
+	}
+	t.tally.held -= r.Quantity
+	t.rows[r.Key] = r
+}
+
+// write also takes back each purchase that MySQL refuses.
+func (t *transaction) write(ctx context.Context, l *ledger) error {
+	err := l.add(ctx, t.added, t.refused)
+	if err != nil {
+		return err
+	}
+	for i, r := range t.reservations {
+		if t.refused[r.Key] != nil {
+			t.tally.remove(r)
+			t.reservations[i] = store.Reservation{Key: r.Key, Status: store.Unknown}
 		}
 	}
-	return outcome, nil
+	t.added = slices.DeleteFunc(t.added, func(r row) bool { return t.refused[r.Key] != nil })
+	return l.setStatuses(ctx, t.changed)
 }
 
-// lookUp locks the keys' rows and, if asked, sums what the buyers have.
-func (l *ledger) lookUp(ctx context.Context, id uint64, requests []store.Request, limited bool) (rows map[string]store.Reservation, bought map[string]int64, err error) {
-	keys, users := []any{id}, []any{id}
-	for _, request := range requests {
-		keys, users = append(keys, request.Key), append(users, request.User)
+// decided leaves out the busy keys, whose buyers would only ask again at once.
+func (t *transaction) decided() []store.Reservation {
+	if len(t.busy) == 0 {
+		return t.reservations
 	}
-	list := "(?" + strings.Repeat(",?", len(requests)-1) + ")"
-	found, err := l.selectReservations(ctx, "AND request_id IN "+list+" FOR UPDATE", keys...)
-	rows, bought = make(map[string]store.Reservation, len(requests)), map[string]int64{}
-	for _, r := range found {
-		rows[r.Key] = r
-	}
-	if err == nil && limited {
-		var user string
-		var units int64
-		err = l.query(ctx, "SELECT user_id, SUM(quantity) FROM "+l.reserved+" WHERE sale_id = ? AND user_id IN "+list+" AND status <> 'released' GROUP BY user_id",
-			users, func() { bought[user] = units }, &user, &units)
-	}
-	return rows, bought, err
-}
-
-func (l *ledger) write(ctx context.Context, id uint64, reservations []store.Reservation) error {
-	if len(reservations) == 0 {
-		return l.exec(ctx, "COMMIT")
-	}
-	args := make([]any, 0, 6*len(reservations))
-	for _, r := range reservations {
-		args = append(args, id, r.Key, r.User, r.Quantity, string(r.Status), r.ExpiresAt.Format("2006-01-02 15:04:05.000"))
-	}
-	return l.exec(ctx, "INSERT INTO "+l.reserved+" ("+reservationColumns+") VALUES (?,?,?,?,?,?)"+
-		strings.Repeat(",(?,?,?,?,?,?)", len(reservations)-1)+" ON DUPLICATE KEY UPDATE status = VALUES(status); COMMIT", args...)
+	return slices.DeleteFunc(slices.Clone(t.reservations), func(r store.Reservation) bool { return t.busy[r.Key] })
 }

@@ -95,7 +95,7 @@ func TestRushOnASale(t *testing.T) {
 		"FLUSHALL":                     func() { require.NoError(t, cache.FlushAll(t.Context()).Err()) },
 		"lost reply to a buyer's call": func() { door.LoseReply("\r\nbuy\r\n") },
 		"lost reply to the settler":    func() { door.LoseReply("\r\nheld 1 ") },
-		"lost reply to a commit":       func() { b.Door.LoseReply("; COMMIT") },
+		"lost reply to a commit":       func() { b.Door.LoseReply("\x03COMMIT") },
 		"rollback": func() {
 			key := fmt.Sprint(b.Name, ":v1:sale:", sale)
 			saved := cache.Dump(t.Context(), key).Val()

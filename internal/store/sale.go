@@ -73,6 +73,18 @@ func parseReservation(key, text string) Reservation {
 type Request struct {
 	Wish Wish
 	Reservation
+	// SentQuoted is the key as the buyer wrote it, if that was in quotes.
+	SentQuoted string
+}
+
+var quoteEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// quotedKey is the other spelling under which the key's reservation may be stored.
+func (r *Request) quotedKey() string {
+	if r.SentQuoted != "" {
+		return r.SentQuoted
+	}
+	return `"` + quoteEscapes.Replace(r.Key) + `"`
 }
 
 // Stock is a sale's counters.
@@ -94,32 +106,52 @@ type Served struct {
 	RefuseFor time.Duration
 	Build     string
 	Winners   []string
+	// TrustLeft is how long the settler's word still holds.
+	TrustLeft time.Duration
 }
 
 // ErrSaleUnready means that no settler vouches for the sale's counters.
 var ErrSaleUnready = errors.New("the sale's counters are being rebuilt")
 
+// ErrSaleDamaged means that a sale's key holds something that Freshet did not write. A rebuild mends it.
+var ErrSaleDamaged = errors.New("the sale's counters are damaged")
+
 // Sales have no hash tag, so they spread over a Cluster.
 func (k keyspace) sale(id uint64) []string { return []string{fmt.Sprint(k.prefix, "sale:", id)} }
 
+// Caller is what a process knows of a sale, and what it asks of the settler's word.
+type Caller struct {
+	// Build and Winners say which of the winners' keys it has already.
+	Build   string
+	Winners int
+	// LeastTrustLeft is how long the settler's word must still hold for the sale to answer.
+	LeastTrustLeft time.Duration
+}
+
 // ServeSale answers requests in one atomic call. Sending them again does no harm.
-func (s *Store) ServeSale(ctx context.Context, id uint64, build string, winners int, requests []Request) (Served, error) {
-	args := append(make([]any, 0, 2+4*len(requests)), build, winners)
+func (s *Store) ServeSale(ctx context.Context, id uint64, caller Caller, requests []Request) (Served, error) {
+	args := make([]any, 0, 3+6*len(requests))
+	args = append(args, caller.Build, caller.Winners, caller.LeastTrustLeft.Milliseconds())
 	for i := range requests {
 		r := &requests[i]
-		args = append(args, (*string)(&r.Wish), &r.Key, &r.User, &r.Quantity)
+		args = append(args, (*string)(&r.Wish), &r.Key, r.quotedKey(), r.SentQuoted != "", &r.User, &r.Quantity)
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := saleBuyScript.Run(ctx, s.client, s.keys.sale(id), args...).Slice()
 	if err != nil {
-		return Served{}, s.explain(err)
-	} else if len(reply) == 0 {
+		return Served{}, s.explainSale(err)
+	}
+	if len(reply) == 0 {
 		return Served{}, ErrSaleUnready
 	}
 	served := Served{
-		Stock: Stock{reply[0].(int64), reply[1].(int64), reply[2] == int64(1)}, Queued: reply[3] != int64(0),
-		RefuseFor: time.Duration(reply[4].(int64)) * time.Millisecond, Build: reply[5].(string), Answers: make([]Reservation, len(requests)),
+		Stock:     Stock{Total: reply[0].(int64), Allocated: reply[1].(int64), Started: reply[2] == int64(1)},
+		Queued:    reply[3] != int64(0),
+		RefuseFor: time.Duration(reply[4].(int64)) * time.Millisecond,
+		Build:     reply[5].(string),
+		Answers:   make([]Reservation, len(requests)),
+		TrustLeft: time.Duration(reply[9].(int64)) * time.Millisecond,
 	}
 	for _, key := range reply[6].([]any) {
 		served.Winners = append(served.Winners, key.(string))
@@ -127,5 +159,18 @@ func (s *Store) ServeSale(ctx context.Context, id uint64, build string, winners 
 	for i, answer := range reply[7].([]any) {
 		served.Answers[i] = parseReservation(requests[i].Key, answer.(string))
 	}
+	for _, foundQuoted := range reply[8].([]any) {
+		i := foundQuoted.(int64)
+		served.Answers[i].Key = requests[i].quotedKey()
+	}
 	return served, nil
+}
+
+// explainSale tells a script that tripped over the sale's own data from a Redis that is in trouble.
+func (s *Store) explainSale(err error) error {
+	text := err.Error()
+	if strings.Contains(text, "WRONGTYPE") || strings.HasPrefix(text, "ERR") && strings.Contains(text, "user_script") {
+		return fmt.Errorf("%w: %w", ErrSaleDamaged, s.explain(err))
+	}
+	return s.explain(err)
 }

@@ -2,20 +2,14 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 const (
-	// Desks is how many sales are settled at once. It is part of the names of keys and locks, so it cannot change.
-	Desks = 4
-	// mostCalls bounds the sales that wait for one desk, which requests for made-up ones could otherwise fill.
-	mostCalls   = 10_000
+	// Desks is how many shares the sales are divided into. It is part of the names of keys and locks, so it cannot change.
+	Desks       = 4
 	salesListed = 50
 )
 
@@ -23,38 +17,31 @@ func (k keyspace) desk(number int, part string) string {
 	return fmt.Sprint(k.prefix, "desk:", number, ":", part)
 }
 
-// CallDesk tells the settler that a sale has work or, less urgently, that it is not ready.
-func (s *Store) CallDesk(ctx context.Context, desk int, id uint64, urgent bool) error {
-	return s.explain(deskScript.Run(ctx, s.client, []string{s.keys.desk(desk, "calls")}, id, flag(!urgent), mostCalls).Err())
-}
-
-// NextCall waits a second for a call.
-func (s *Store) NextCall(ctx context.Context, desk int) (id uint64, called bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second+callTimeout)
-	defer cancel()
-	call, err := s.client.BZPopMin(ctx, time.Second, s.keys.desk(desk, "calls")).Result()
-	if err == nil {
-		id, err = strconv.ParseUint(call.Member.(string), 10, 64)
-	} else if errors.Is(err, redis.Nil) {
-		return 0, false, nil
+// OpenSales adds to the list of the sales that a desk has in Redis.
+func (s *Store) OpenSales(ctx context.Context, desk int, ids []uint64) error {
+	members := make([]any, len(ids))
+	for i, id := range ids {
+		members[i] = id
 	}
-	return id, err == nil, s.explain(err)
+	return s.explain(s.client.SAdd(ctx, s.keys.desk(desk, "sales"), members...).Err())
 }
 
-// OpenSales lists those that a desk has in Redis, for its next settler.
-func (s *Store) OpenSales(ctx context.Context, desk int) (ids []uint64, err error) {
-	err = s.client.SMembers(ctx, s.keys.desk(desk, "sales")).ScanSlice(&ids)
-	return ids, s.explain(err)
+// ScanOpenSales returns about so many sales of that list, and the cursor for the next ones. The list begins and ends at 0.
+func (s *Store) ScanOpenSales(ctx context.Context, desk int, cursor uint64, count int64) (ids []uint64, next uint64, err error) {
+	members, next, err := s.client.SScan(ctx, s.keys.desk(desk, "sales"), cursor, "", count).Result()
+	for _, member := range members {
+		ids = appendSaleID(ids, member)
+	}
+	return ids, next, s.explain(err)
 }
 
-// OpenSale adds to that list. It is only for tidiness, so a full Redis may refuse.
-func (s *Store) OpenSale(ctx context.Context, desk int, id uint64) {
-	s.client.SAdd(ctx, s.keys.desk(desk, "sales"), id)
-}
-
-// CloseSale removes a sale from Redis. The next request rebuilds it.
-func (s *Store) CloseSale(ctx context.Context, desk int, id uint64) error {
-	return s.explain(errors.Join(s.client.Unlink(ctx, s.keys.sale(id)...).Err(), s.client.SRem(ctx, s.keys.desk(desk, "sales"), id).Err()))
+// CloseIdleSale removes a sale that has had no request for that long, unless requests wait in its queue. The next request rebuilds it.
+func (s *Store) CloseIdleSale(ctx context.Context, desk int, id uint64, idle time.Duration) (waiting bool, err error) {
+	state, err := saleCloseScript.Run(ctx, s.client, s.keys.sale(id), idle.Milliseconds()).Text()
+	if state == "closed" {
+		err = s.client.SRem(ctx, s.keys.desk(desk, "sales"), id).Err()
+	}
+	return state == "waiting", s.explain(err)
 }
 
 // Queued is a sale's counters, and how many requests wait for its settler.
@@ -68,9 +55,10 @@ type Queued struct {
 func (s *Store) Sales(ctx context.Context) (sales []Queued, err error) {
 	var all []uint64
 	for desk := range Desks {
-		ids, err := s.OpenSales(ctx, desk)
+		var ids []uint64
+		err := s.client.SMembers(ctx, s.keys.desk(desk, "sales")).ScanSlice(&ids)
 		if err != nil {
-			return nil, err
+			return nil, s.explain(err)
 		}
 		all = append(all, ids...)
 	}

@@ -11,6 +11,9 @@ import (
 // ErrTurnLost means that a sale is not as its settler left it: Redis has lost writes, or another settler has been there.
 var ErrTurnLost = errors.New("the sale's counters have been changed or lost")
 
+// QueueAtOnce is the most requests in a Backlog, as in sale_settle.lua.
+const QueueAtOnce = 1000
+
 // Terms is a sale's row. Negative numbers stand for no sale, no limit and no start.
 type Terms struct {
 	Total, Limit int64
@@ -35,7 +38,6 @@ type Settlement struct {
 // Backlog is what a sale has for its settler.
 type Backlog struct {
 	Ledger string
-	Idle   time.Duration
 	// Queue is the first entries after Done.
 	Done  int64
 	Queue []Request
@@ -56,15 +58,15 @@ func (s *Store) SettleSale(ctx context.Context, id uint64, turn *Turn, news Sett
 	defer cancel()
 	reply, err := saleSettleScript.Run(ctx, s.client, s.keys.sale(id), args...).Slice()
 	if err != nil {
-		return Backlog{}, s.explain(err)
+		return Backlog{}, s.explainSale(err)
 	} else if len(reply) == 0 {
 		return Backlog{}, ErrTurnLost
 	}
 	turn.last = next
-	backlog := Backlog{Ledger: reply[0].(string), Idle: time.Duration(reply[1].(int64)) * time.Millisecond, Done: reply[2].(int64)}
-	for pair := range slices.Chunk(reply[3].([]any), 2) {
+	backlog := Backlog{Ledger: reply[0].(string), Done: reply[1].(int64)}
+	for pair := range slices.Chunk(reply[2].([]any), 2) {
 		wish, key, _ := strings.Cut(pair[0].(string), " ")
-		backlog.Queue = append(backlog.Queue, Request{Wish(wish), parseReservation(key, pair[1].(string))})
+		backlog.Queue = append(backlog.Queue, Request{Wish: Wish(wish), Reservation: parseReservation(key, pair[1].(string))})
 	}
 	return backlog, nil
 }

@@ -34,6 +34,7 @@ var (
 	deskScript       = script("desk")
 	saleBuyScript    = script("sale", "sale_buy")
 	saleSettleScript = script("sale", "sale_settle")
+	saleCloseScript  = script("sale", "sale_close")
 	jobScript        = script("job")
 	announceScript   = script("announce")
 	leadScript       = script("lead")

@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,7 @@ type Proxy struct {
 	loseReply []byte
 	rewrite   func(event []byte)
 	hold      *hold
+	latency   time.Duration
 }
 
 type link struct {
@@ -127,7 +129,9 @@ func (p *Proxy) inspect(l *link, fromClient bool, data []byte) (pass, cut bool) 
 
 func (p *Proxy) delay(l *link, fromClient bool, data []byte) {
 	var h *hold
+	var latency time.Duration
 	p.locked(func() {
+		latency = p.latency
 		if fromClient && p.hold != nil && bytes.Contains(data, p.hold.text) {
 			l.hold, p.hold = p.hold, nil
 		}
@@ -139,7 +143,13 @@ func (p *Proxy) delay(l *link, fromClient bool, data []byte) {
 		close(h.held)
 		<-h.released
 	}
+	if fromClient && latency > 0 {
+		<-time.After(latency)
+	}
 }
+
+// SetLatency adds to each round trip, as if the server were further away.
+func (p *Proxy) SetLatency(latency time.Duration) { p.locked(func() { p.latency = latency }) }
 
 // HoldRequest keeps back the next request that has the text. It is delivered on release, even if its client has gone.
 func (p *Proxy) HoldRequest(text string) (held <-chan struct{}, release func()) {

@@ -1,5 +1,5 @@
--- Adds a sale to a desk's calls, and keeps the most urgent. ARGV: the sale, its rank and how many to keep.
+-- Adds sales to a desk's calls, and keeps the most urgent. ARGV: how many to keep, then (rank, sale) pairs.
 
 ignoreMemoryLimit(KEYS[1], 'ZREM')
-call('ZADD', KEYS[1], ARGV[2], ARGV[1])
-return call('ZREMRANGEBYRANK', KEYS[1], ARGV[3], -1)
+for i = 2, #ARGV, 2 do call('ZADD', KEYS[1], ARGV[i], ARGV[i + 1]) end
+return call('ZREMRANGEBYRANK', KEYS[1], ARGV[1], -1)

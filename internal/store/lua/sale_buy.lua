@@ -1,11 +1,12 @@
--- Serves a batch of buyers. ARGV: the build and the count of winners that the caller has, then
--- (wish, key, user, quantity) for each buyer. Returns nothing while the sale cannot be trusted.
+-- Serves a batch of buyers. ARGV: the build and the count of winners that the caller has, and for how long the
+-- settler's word must still hold; then (wish, key, quoted key, quoted first, user, quantity) for each buyer.
+-- Returns nothing while the sale cannot be trusted.
 
 local WINNERS_AT_ONCE = 1000
 local time = now()
 local total, limit, opensAt, allocated, winners, queued, quietUntil, trustedUntil, build =
   unpack(call('HMGET', sale, 'total', 'limit', 'opens_at', 'allocated', 'winners', 'queued', 'quiet_until', 'trusted_until', 'build'))
-if not trustedUntil or tonumber(trustedUntil) < time then return {} end
+if not trustedUntil or tonumber(trustedUntil) < time + ARGV[3] then return {} end
 total, limit, opensAt, allocated = tonumber(total), tonumber(limit), tonumber(opensAt), tonumber(allocated)
 winners, queued, quietUntil = tonumber(winners), tonumber(queued), tonumber(quietUntil)
 local started, queuedBefore = opensAt >= 0 and opensAt <= time, queued
@@ -24,12 +25,16 @@ local function buy(key, user, quantity)
   return 'allocated'
 end
 
-local answers = {}
-for i = 3, #ARGV, 4 do
-  local wish, key = ARGV[i], ARGV[i + 1]
-  local answer = call('HGET', sale, 'k:' .. key)
+local answers, foundQuoted = {}, {}
+for i = 4, #ARGV, 6 do
+  local wish, key, quotedKey, quotedFirst = ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]
+  local answer, quotedAnswer = unpack(call('HMGET', sale, 'k:' .. key, 'k:' .. quotedKey))
+  if quotedAnswer and (quotedFirst == '1' or not answer) then
+    key, answer = quotedKey, quotedAnswer
+    foundQuoted[#foundQuoted + 1] = #answers
+  end
   if not answer then
-    answer = wish == 'buy' and buy(key, ARGV[i + 2], ARGV[i + 3]) or 'unknown'
+    answer = wish == 'buy' and buy(key, ARGV[i + 4], ARGV[i + 5]) or 'unknown'
   elseif wish == 'confirm' or wish == 'release' then
     local status = parse(answer)
     if (status == 'pending' or status == 'held') and call('HSETNX', sale, 'i:' .. key, wish) == 1 then
@@ -53,4 +58,4 @@ if not started or allocated >= total then
 end
 
 call('HSET', sale, 'allocated', allocated, 'winners', winners, 'queued', queued, 'quiet_until', quietUntil, 'used_at', time, 'trusted_until', trustedUntil)
-return { total, allocated, started and 1 or 0, queued - queuedBefore, refuseFor, build, news, answers }
+return { total, allocated, started and 1 or 0, queued - queuedBefore, refuseFor, build, news, answers, foundQuoted, trustedUntil - time }

@@ -1,21 +1,22 @@
 -- Takes what MySQL has committed. ARGV: the nine below, then (key, reservation or '') pairs.
--- Returns the ledger, the idle time, where the queue is, and its first entries as (entry, reservation)
+-- Returns the ledger, where the queue is, and its first entries as (entry, reservation)
 -- pairs; or nothing if another call came between, or Redis has lost one.
 
-local QUEUE_AT_ONCE = 500
+local QUEUE_AT_ONCE, KEEP_ABSENT = 1000, 3000
 local turn, nextTurn, rebuild, trustFor, done, ledger, total, limit, opensAt = unpack(ARGV, 1, 9)
 local time = now()
 if turn ~= '' and call('HGET', sale, 'turn') ~= turn then return {} end
 
 -- Redis does not undo a script that fails halfway, and a hash without its ledger is built again.
-local trustedUntil, lastLedger = unpack(call('HMGET', sale, 'trusted_until', 'ledger'))
-call('HDEL', sale, 'trusted_until', 'ledger', 'turn')
+local trustedUntil, lastLedger = 0, ''
 if rebuild == '1' then
   call('UNLINK', sale)
   call('HSET', sale, 'build', nextTurn, 'allocated', 0, 'winners', 0, 'queued', 0, 'done', 0, 'quiet_until', time + QUIET, 'used_at', time)
-  trustedUntil, lastLedger = 0, ''
+else
+  trustedUntil, lastLedger = unpack(call('HMGET', sale, 'trusted_until', 'ledger'))
+  call('HDEL', sale, 'trusted_until', 'ledger', 'turn')
 end
-local state = call('HMGET', sale, 'allocated', 'winners', 'queued', 'done', 'used_at')
+local state = call('HMGET', sale, 'allocated', 'winners', 'queued', 'done')
 local allocated, winners, queued, wasDone = tonumber(state[1]) or 0, tonumber(state[2]) or 0, tonumber(state[3]) or 0, tonumber(state[4]) or 0
 
 local function share(reservation)
@@ -62,5 +63,5 @@ if trustFor ~= '0' then
   call('HSET', sale, 'total', total, 'limit', limit, 'opens_at', opensAt)
 end
 call('HSET', sale, 'allocated', allocated, 'winners', winners, 'done', done, 'turn', nextTurn, 'ledger', lastLedger or '', 'trusted_until', trustedUntil or 0)
-if total == '-1' then call('PEXPIRE', sale, trustFor) end
-return { lastLedger or '', time - (state[5] or 0), done, queue }
+if total == '-1' then call('PEXPIRE', sale, KEEP_ABSENT) end
+return { lastLedger or '', done, queue }
