@@ -105,12 +105,12 @@ func (r *read) set(parameter, value string) (err error) {
 			return listener.BadRequest("limit must be from 1 to " + strconv.Itoa(most))
 		}
 	case "after":
-		return about("after", r.view.Continue(&r.page, value))
+		return about("after", r.view.Continue(context.Background(), &r.page, value))
 	case "where":
 		if len(r.page.Filters) == maxFilters {
 			return listener.BadRequest("there are more than " + strconv.Itoa(maxFilters) + " filters")
 		}
-		filter, err := r.view.ParseFilter(value)
+		filter, err := r.view.ParseFilter(context.Background(), value)
 		r.page.Filters = append(r.page.Filters, filter)
 		return about("where", err)
 	case "token":
@@ -135,7 +135,7 @@ func parseKey(v *view.View, subject, text string) (view.Key, error) {
 	if len(text) > view.MaxKeyBytes {
 		return view.Key{}, listener.BadRequest(subject + " is longer than " + strconv.Itoa(view.MaxKeyBytes) + " bytes")
 	}
-	key, err := v.ParseKey(text)
+	key, err := v.RequestedKey(context.Background(), text)
 	return key, about(subject, err)
 }
 

@@ -56,7 +56,7 @@ func TestCollations(t *testing.T) {
 		for rows.Next() {
 			var text, order string
 			require.NoError(t, rows.Scan(&text, &order))
-			key, err := table.Columns[1].Collation.AppendKey(nil, text)
+			key, err := table.Columns[1].Collation.AppendKey(t.Context(), nil, text)
 			require.NoError(t, err, "%s %q", name, text)
 			texts, orders, keys = append(texts, text), append(orders, order), append(keys, key)
 		}

@@ -75,7 +75,7 @@ func loadsRightly(t *testing.T, b *testbed.Bed, name, order string, filters ...s
 
 	asSQL := strings.NewReplacer(".ne.", " <> ", ".null.false", " IS NOT NULL")
 	for _, text := range filters {
-		filter, err := v.ParseFilter(text)
+		filter, err := v.ParseFilter(t.Context(), text)
 		require.NoError(t, err)
 		request := view.Request{Key: large, Page: view.Page{Limit: 3, Filters: []view.Filter{filter}}}
 		var rows []view.Row
@@ -85,7 +85,7 @@ func loadsRightly(t *testing.T, b *testbed.Bed, name, order string, filters ...s
 			if page.Complete {
 				break
 			}
-			require.NoError(t, v.Continue(&request.Page, string(rows[len(rows)-1].AppendCursor(nil))))
+			require.NoError(t, v.Continue(t.Context(), &request.Page, string(rows[len(rows)-1].AppendCursor(nil))))
 		}
 		require.NoError(t, testbed.Differs(want("k = 1 AND "+asSQL.Replace(text)), jsonRows(rows)), "%s where %s", name, text)
 	}

@@ -80,6 +80,8 @@ var typeCases = []typeCase{
 	{column: "ENUM(" + members(300) + ")", values: "'m300' | 'm2'"},
 	{column: "ENUM('é') CHARSET latin1", values: "'é'", shows: `"é"`},
 	{column: "ENUM('é','b') CHARSET utf16", values: "'é' | 'b'"},
+	{column: "ENUM('a','A','é','a ') CHARSET binary", values: "'é' | 'a' | 'A' | 4", shows: `"é"`},
+	{column: "SET('a','A','é') CHARSET binary", values: "'é,A' | 'a' | ''", shows: `"A,é"`},
 	{column: "SET('r','w','x')", values: "'x,r' | '' | 'w'", shows: `"r,x"`},
 	{column: "SET(" + members(64) + ")", values: "'m64' | 'm1,m64' | 'm63'", shows: `"m64"`},
 	{column: "SET('','a')", values: "1 | 3", inexact: true},

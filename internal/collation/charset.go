@@ -1,6 +1,7 @@
 package collation
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -16,12 +17,12 @@ type Charset struct {
 	singleByte []string // the character of each byte; "" where none converts back
 }
 
-func learnCharset(server Server, name string) (*Charset, error) {
+func learnCharset(ctx context.Context, server Server, name string) (*Charset, error) {
 	c := &Charset{Name: name, server: server, utf8: strings.HasPrefix(name, "utf8") || name == "binary"}
 	if c.utf8 {
 		return c, nil
 	}
-	facts, err := server([]string{
+	facts, err := server.evaluate(ctx, []string{
 		"(SELECT maxlen FROM information_schema.character_sets WHERE character_set_name = '" + name + "')",
 		"LENGTH(CONVERT('a' USING " + name + "))",
 	})
@@ -35,7 +36,7 @@ func learnCharset(server Server, name string) (*Charset, error) {
 	for i := range singles {
 		singles[i] = string([]byte{byte(i)})
 	}
-	characters, err := c.convert(singles)
+	characters, err := c.convert(ctx, singles)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +66,7 @@ func (c *Charset) Decode(stored string) (string, error) {
 		}
 		return text.String(), nil
 	}
-	texts, err := c.convert([]string{stored})
+	texts, err := c.convert(context.Background(), []string{stored})
 	if err != nil {
 		return "", err
 	}
@@ -75,11 +76,11 @@ func (c *Charset) Decode(stored string) (string, error) {
 	return texts[0], nil
 }
 
-func (c *Charset) convert(stored []string) ([]string, error) {
+func (c *Charset) convert(ctx context.Context, stored []string) ([]string, error) {
 	expressions := make([]string, len(stored))
 	for i, bytes := range stored {
 		text := fmt.Sprintf("CONVERT(CONVERT(X'%x' USING %s) USING utf8mb4)", bytes, c.Name)
 		expressions[i] = fmt.Sprintf("IF(HEX(CONVERT(%s USING %s)) = '%X', %[1]s, '')", text, c.Name, bytes)
 	}
-	return c.server(expressions)
+	return c.server.evaluate(ctx, expressions)
 }

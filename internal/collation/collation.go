@@ -4,6 +4,7 @@ package collation
 
 import (
 	"bytes"
+	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -13,9 +14,6 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 )
-
-// Server evaluates SQL expressions, and returns one value for each.
-type Server func(expressions []string) ([]string, error)
 
 // ErrForeign is returned for text that does not survive a trip through the character set.
 var ErrForeign = errors.New("has characters that the column's character set lacks")
@@ -56,9 +54,9 @@ type Collation struct {
 }
 
 // Learn asks the server about a collation.
-func Learn(server Server, name string, mariaDB bool) (*Collation, error) {
+func Learn(ctx context.Context, server Server, name string, mariaDB bool) (*Collation, error) {
 	charsetName, _, _ := strings.Cut(name, "_")
-	charset, err := learnCharset(server, charsetName)
+	charset, err := learnCharset(ctx, server, charsetName)
 	if err != nil {
 		return nil, err
 	}
@@ -68,11 +66,11 @@ func Learn(server Server, name string, mariaDB bool) (*Collation, error) {
 	if mariaDB && multiLevelOnMariaDB.MatchString(name) {
 		c.levels = []string{" LEVEL 1", " LEVEL 2", " LEVEL 3"}
 	}
-	pads, err := server([]string{c.Literal("a") + " = " + c.Literal("a ")})
+	pads, err := server.evaluate(ctx, []string{c.Literal("a") + " = " + c.Literal("a ")})
 	if err != nil {
 		return nil, err
 	}
-	ascii, err := c.learnPage(0)
+	ascii, err := c.learnPage(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -89,11 +87,11 @@ func Learn(server Server, name string, mariaDB bool) (*Collation, error) {
 			}
 		}
 	}
-	together, err := c.ask([]string{string(pairs)})
+	together, err := c.ask(ctx, []string{string(pairs)})
 	if err != nil {
 		return nil, err
 	}
-	apart, _ := c.concatenate(string(pairs))
+	apart, _ := c.concatenate(ctx, string(pairs))
 	if bytes.Equal(c.appendWeights(nil, together[0]), c.appendWeights(nil, apart)) {
 		c.perCharacter = perCharacter.MatchString(name)
 	} else {
@@ -112,8 +110,8 @@ func utf8Literal(text string) string {
 }
 
 // AppendKey appends bytes that compare as the server compares the text. No key is a prefix of another.
-func (c *Collation) AppendKey(dst []byte, text string) ([]byte, error) {
-	w, err := c.weigh(text)
+func (c *Collation) AppendKey(ctx context.Context, dst []byte, text string) ([]byte, error) {
+	w, err := c.weigh(ctx, text)
 	if err == nil && w == nil {
 		err = ErrForeign
 	}
@@ -160,14 +158,14 @@ func appendPadded(dst, weight, space []byte) []byte {
 	return append(append(dst, space...), end)
 }
 
-func (c *Collation) weigh(text string) (weights, error) {
+func (c *Collation) weigh(ctx context.Context, text string) (weights, error) {
 	if c.perCharacter || c.ascii != nil && isASCII(text) {
-		return c.concatenate(text)
+		return c.concatenate(ctx, text)
 	}
 	if w, cached := c.texts.Get(text); cached {
 		return w, nil
 	}
-	answers, err := c.ask([]string{text})
+	answers, err := c.ask(ctx, []string{text})
 	if err != nil {
 		return nil, err
 	}
@@ -177,7 +175,7 @@ func (c *Collation) weigh(text string) (weights, error) {
 	return answers[0], nil
 }
 
-func (c *Collation) concatenate(text string) (weights, error) {
+func (c *Collation) concatenate(ctx context.Context, text string) (weights, error) {
 	sum := make(weights, len(c.ascii['a']))
 	for level := range sum {
 		sum[level] = make([]byte, 0, 2*len(text))
@@ -188,7 +186,7 @@ func (c *Collation) concatenate(text string) (weights, error) {
 			var cached bool
 			if p, cached = c.pages.Get(r / pageRunes); !cached {
 				var err error
-				if p, err = c.learnPage(r / pageRunes); err != nil {
+				if p, err = c.learnPage(ctx, r/pageRunes); err != nil {
 					return nil, err
 				}
 				c.pages.Add(r/pageRunes, p)
@@ -204,19 +202,19 @@ func (c *Collation) concatenate(text string) (weights, error) {
 	return sum, nil
 }
 
-func (c *Collation) learnPage(number rune) (*page, error) {
+func (c *Collation) learnPage(ctx context.Context, number rune) (*page, error) {
 	texts := make([]string, pageRunes)
 	for i := range texts {
 		texts[i] = string(number*pageRunes + rune(i))
 	}
-	answers, err := c.ask(texts)
+	answers, err := c.ask(ctx, texts)
 	if err != nil {
 		return nil, err
 	}
 	return (*page)(answers), nil
 }
 
-func (c *Collation) ask(texts []string) ([]weights, error) {
+func (c *Collation) ask(ctx context.Context, texts []string) ([]weights, error) {
 	var expressions []string
 	for _, text := range texts {
 		expressions = append(expressions, "CONVERT("+c.Literal(text)+" USING utf8mb4)")
@@ -224,7 +222,7 @@ func (c *Collation) ask(texts []string) ([]weights, error) {
 			expressions = append(expressions, "WEIGHT_STRING("+c.Literal(text)+level+")")
 		}
 	}
-	values, err := c.server(expressions)
+	values, err := c.server.evaluate(ctx, expressions)
 	if err != nil {
 		return nil, err
 	}

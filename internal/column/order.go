@@ -1,6 +1,7 @@
 package column
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/hex"
@@ -22,7 +23,7 @@ import (
 const operandMark = "/"
 
 // AppendOrder appends an operand's part of a sort key. Parts are equal just when MySQL holds the values equal.
-func (c *Column) AppendOrder(dst []byte, operand Operand) (_ []byte, err error) {
+func (c *Column) AppendOrder(ctx context.Context, dst []byte, operand Operand) (_ []byte, err error) {
 	if c.OrdersAsNumber() {
 		return appendNumberOrder(dst, operand), nil
 	}
@@ -37,7 +38,7 @@ func (c *Column) AppendOrder(dst []byte, operand Operand) (_ []byte, err error) 
 		}
 		raw = binary.BigEndian.AppendUint64(scratch[:0], bits)
 	case Text, Enum, Set:
-		raw, err = c.Collation.AppendKey(scratch[:0], string(operand))
+		raw, err = c.Collation.AppendKey(ctx, scratch[:0], string(operand))
 	case UUID:
 		raw = uuidOrder([]byte(operand))
 	default:
@@ -70,7 +71,7 @@ func complement(digits []byte) {
 // Order is the columns of an ORDER BY, each from ForOrder.
 type Order []*Column
 
-// AppendKey appends the sort key of a row with these values.
+// AppendKey appends the sort key of a stored row with these values.
 func (o Order) AppendKey(dst []byte, values []Value) ([]byte, error) {
 	var scratch [4]nullable
 	operands := scratch[:0]
@@ -85,7 +86,7 @@ func (o Order) AppendKey(dst []byte, values []Value) ([]byte, error) {
 		}
 		operands = append(operands, nullable{operand, true})
 	}
-	return o.appendKey(dst, operands)
+	return o.appendKey(context.Background(), dst, operands)
 }
 
 // nullable needs no allocation, as a pointer would.
@@ -94,11 +95,11 @@ type nullable struct {
 	present bool
 }
 
-func (o Order) appendKey(dst []byte, operands []nullable) (_ []byte, err error) {
+func (o Order) appendKey(ctx context.Context, dst []byte, operands []nullable) (_ []byte, err error) {
 	for i, c := range o {
 		if !operands[i].present {
 			dst = append(dst, '-')
-		} else if dst, err = c.AppendOrder(dst, operands[i].Operand); err != nil {
+		} else if dst, err = c.AppendOrder(ctx, dst, operands[i].Operand); err != nil {
 			return nil, err
 		}
 	}
@@ -120,7 +121,7 @@ func Rank(key string) string {
 var ErrBadKey = errors.New("not a sort key of these columns")
 
 // ReadKey returns the operands in a sort key, nil for NULL. It accepts only what AppendKey can write.
-func (o Order) ReadKey(key string) ([]*Operand, error) {
+func (o Order) ReadKey(ctx context.Context, key string) ([]*Operand, error) {
 	rank, rest, _ := strings.Cut(key, operandMark)
 	operands, values := make([]*Operand, len(o)), make([]nullable, len(o))
 	for i, c := range o {
@@ -145,7 +146,7 @@ func (o Order) ReadKey(key string) ([]*Operand, error) {
 		}
 		operands[i], values[i], rank = &operand, nullable{operand, true}, rank[end+1:]
 	}
-	again, err := o.appendKey(nil, values)
+	again, err := o.appendKey(ctx, nil, values)
 	if err == nil && string(again) != key {
 		err = ErrBadKey
 	}

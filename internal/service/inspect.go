@@ -42,7 +42,7 @@ func (s *Service) key(ctx context.Context, name, text string) (*view.View, view.
 	if broken := bindings.Broken[name]; broken != nil {
 		return nil, view.Key{}, broken
 	}
-	key, err := bindings.Views[name].ParseKey(text)
+	key, err := bindings.Views[name].RequestedKey(ctx, text)
 	if view.IsBadValue(err) {
 		err = fmt.Errorf("the key %w", err)
 	}

@@ -13,15 +13,18 @@ import (
 	"freshet/internal/health"
 )
 
-func (s *Source) newColumn(name, declared, collationName string) (*column.Column, error) {
+func (s *Source) newColumn(ctx context.Context, name, declared, collationName string) (*column.Column, error) {
 	c := column.New(name, declared, nil)
 	if c.Kind != column.Text && c.Kind != column.Enum && c.Kind != column.Set {
 		return c, nil
 	}
+	if collationName == "" { // as MySQL reports an ENUM or SET of bytes
+		collationName = "binary"
+	}
 	s.collationsMu.Lock()
 	defer s.collationsMu.Unlock()
 	if s.collations[collationName] == nil {
-		learned, err := collation.Learn(s.evaluate, collationName, s.Identity().MariaDB())
+		learned, err := collation.Learn(ctx, s.evaluate, collationName, s.Identity().MariaDB())
 		if err != nil {
 			return nil, passing(err)
 		}
@@ -31,8 +34,8 @@ func (s *Source) newColumn(name, declared, collationName string) (*column.Column
 	return c, nil
 }
 
-func (s *Source) evaluate(expressions []string) (values []string, err error) {
-	err = s.query(context.Background(), []string{"SELECT " + strings.Join(expressions, " e,") + " e"},
+func (s *Source) evaluate(ctx context.Context, expressions []string) (values []string, err error) {
+	err = s.query(ctx, []string{"SELECT " + strings.Join(expressions, " e,") + " e"},
 		func(results *script) { values = results.first().values })
 	return values, err
 }
@@ -54,7 +57,7 @@ func (s *Source) DescribeQuery(ctx context.Context, query string) (columns []*co
 		}
 		if err == nil {
 			var c *column.Column
-			c, err = s.newColumn(described.Name(), resultType(described), collationName)
+			c, err = s.newColumn(ctx, described.Name(), resultType(described), collationName)
 			columns = append(columns, c)
 		}
 	}

@@ -148,7 +148,7 @@ func (s *Source) Describe(ctx context.Context, name TableName, known *Table) (*T
 		case err != nil:
 			return nil, passing(err)
 		case text == again:
-			return s.newTable(name, text, columns, indexes)
+			return s.newTable(ctx, name, text, columns, indexes)
 		}
 	}
 }
@@ -163,13 +163,13 @@ func passing(err error) error {
 	return &problem
 }
 
-func (s *Source) newTable(name TableName, text string, columns, indexes []record) (*Table, error) {
+func (s *Source) newTable(ctx context.Context, name TableName, text string, columns, indexes []record) (*Table, error) {
 	table := &Table{Name: name, definition: text}
 	if options := engine.FindStringSubmatch(text); options != nil {
 		table.Engine, table.Versioned = options[1], strings.Contains(options[2], "WITH SYSTEM VERSIONING")
 	}
 	for _, described := range columns {
-		c, err := s.newColumn(described.get("Field"), described.get("Type"), described.get("Collation"))
+		c, err := s.newColumn(ctx, described.get("Field"), described.get("Type"), described.get("Collation"))
 		if err != nil {
 			return nil, err
 		}

@@ -2,6 +2,7 @@ package view
 
 import (
 	"bytes"
+	"context"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ var operators = map[string]operator{
 
 // Filter is one `where` parameter. It holds if its operator holds for any of its operands.
 type Filter struct {
+	// ctx is that of the request which the filter belongs to. Weighing a row's text can take a query.
+	ctx      context.Context
 	column   *column.Column
 	path     string
 	operator operator
@@ -40,8 +43,8 @@ type Filter struct {
 }
 
 // ParseFilter reads column.operator.value.
-func (v *View) ParseFilter(text string) (Filter, error) {
-	var filter Filter
+func (v *View) ParseFilter(ctx context.Context, text string) (Filter, error) {
+	filter := Filter{ctx: ctx}
 	var name, value string
 	for _, c := range v.Columns { // a column's name can itself hold a dot
 		if len(text) > len(c.Name) && text[len(c.Name)] == '.' && strings.EqualFold(text[:len(c.Name)], c.Name) {
@@ -84,7 +87,7 @@ func (v *View) ParseFilter(text string) (Filter, error) {
 		if err != nil {
 			return bad("has a value for %s that %w", filter.column.Name, err)
 		}
-		rank, err := filter.column.AppendOrder(nil, operand)
+		rank, err := filter.column.AppendOrder(ctx, nil, operand)
 		if err != nil {
 			return Filter{}, judged(err)
 		}
@@ -144,7 +147,7 @@ func (f *Filter) matches(row Row) (bool, error) {
 		return false, err
 	}
 	var scratch [128]byte
-	rank, err := f.column.AppendOrder(scratch[:0], operand)
+	rank, err := f.column.AppendOrder(f.ctx, scratch[:0], operand)
 	place, equal := slices.BinarySearchFunc(f.ranks, rank, bytes.Compare)
 	switch {
 	case equal:

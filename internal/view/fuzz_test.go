@@ -40,7 +40,7 @@ func FuzzCursor(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, kind uint8, key string) {
 		v, page := fuzzView(kind), Page{Limit: 1}
-		if err := v.Continue(&page, base64.RawURLEncoding.EncodeToString([]byte(key))); err != nil {
+		if err := v.Continue(t.Context(), &page, base64.RawURLEncoding.EncodeToString([]byte(key))); err != nil {
 			require.True(t, IsBadValue(err), err)
 			return
 		}
@@ -57,7 +57,7 @@ func FuzzFilter(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, kind uint8, text string) {
 		v := fuzzView(kind)
-		filter, err := v.ParseFilter(text)
+		filter, err := v.ParseFilter(t.Context(), text)
 		if err != nil {
 			require.True(t, IsBadValue(err), err)
 			return

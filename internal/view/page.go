@@ -1,6 +1,7 @@
 package view
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"strings"
@@ -47,11 +48,11 @@ func (r Row) AppendCursor(dst []byte) []byte {
 }
 
 // Continue starts a page after a cursor.
-func (v *View) Continue(page *Page, cursor string) error {
+func (v *View) Continue(ctx context.Context, page *Page, cursor string) error {
 	key, err := base64.RawURLEncoding.DecodeString(cursor)
 	if err == nil {
 		page.After = column.Rank(string(key))
-		page.after, err = v.Order.ReadKey(string(key))
+		page.after, err = v.Order.ReadKey(ctx, string(key))
 		if err == nil || !errors.Is(err, column.ErrBadKey) && !errors.Is(err, collation.ErrForeign) {
 			return err
 		}

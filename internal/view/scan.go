@@ -49,7 +49,7 @@ func (v *View) NextKeys(ctx context.Context, src *source.Source, table int, afte
 	key := v.KeyIn(v.Tables[table])
 	order, test := column.Order{key.ForOrder()}, column.Quote(key.Name)+" IS NOT NULL"
 	if after != "" {
-		last, err := order.ReadKey(after)
+		last, err := order.ReadKey(ctx, after)
 		if err != nil || last[0] == nil {
 			return nil, "", cmp.Or(err, column.ErrBadKey)
 		}

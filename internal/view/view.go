@@ -2,6 +2,7 @@
 package view
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"slices"
@@ -77,13 +78,18 @@ type Key struct {
 	operand column.Operand
 }
 
-// ParseKey reads a key from a request. Its errors complete "the key ...".
+// ParseKey reads a key that Freshet wrote down itself, such as an entry's.
 func (v *View) ParseKey(text string) (Key, error) {
+	return v.RequestedKey(context.Background(), text)
+}
+
+// RequestedKey reads a key from a request or a command. Its errors complete "the key ...".
+func (v *View) RequestedKey(ctx context.Context, text string) (Key, error) {
 	operand, err := v.KeyColumn.Parse(text)
 	if err != nil {
 		return Key{}, &BadValue{err}
 	}
-	return v.key(text, operand)
+	return v.key(ctx, text, operand)
 }
 
 // KeyOf returns the key of a stored value that is not NULL.
@@ -92,14 +98,14 @@ func (v *View) KeyOf(value column.Value) (Key, error) {
 	if err != nil {
 		return Key{}, err
 	}
-	return v.key(value.Text, operand)
+	return v.key(context.Background(), value.Text, operand)
 }
 
-func (v *View) key(text string, operand column.Operand) (Key, error) {
+func (v *View) key(ctx context.Context, text string, operand column.Operand) (Key, error) {
 	id := string(operand)
 	if !v.KeyColumn.OrdersAsNumber() {
 		var scratch [256]byte
-		rank, err := v.KeyColumn.AppendOrder(scratch[:0], operand)
+		rank, err := v.KeyColumn.AppendOrder(ctx, scratch[:0], operand)
 		if err != nil {
 			return Key{}, judged(err)
 		}
