@@ -52,8 +52,9 @@ func (s *Store) explain(err error) error {
 	return problem
 }
 
-// Permissions are the ACL rules that Freshet's account needs, beside its keys.
-const Permissions = "+@read +@write +@scripting +@transaction +time +cluster|shards +cluster|slots +asking"
+// Permissions are the ACL rules that Freshet's account needs, beside its keys. None of them can change another's key.
+const Permissions = "+@hash +@list +@set +@sortedset +@stream +@string +@transaction -@dangerous " +
+	"+eval +evalsha +del +unlink +exists +pexpire +persist +pttl +scan +dbsize +select +time +asking +cluster|shards +cluster|slots"
 
 type refusal struct {
 	problem *health.Problem
