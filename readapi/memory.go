@@ -29,6 +29,7 @@ type memory struct {
 	pages *otter.Cache[memoryKey, []keptPage]
 	// largest keeps one page from pushing out a great many.
 	largest int
+	drops   dropWatch
 }
 
 type memoryKey struct{ viewID, keyID string }
@@ -38,9 +39,9 @@ type keptPage struct {
 	query string
 	rows  view.Rows
 	bytes int
-	// It holds while the follower's epoch and the store's stamp stay the same.
+	shard int
+	// It holds while the follower's epoch stays the same.
 	epoch      uint64
-	stamp      string
 	asOf, upTo position.Position
 	freshAt    time.Time
 	until      time.Time
@@ -66,18 +67,19 @@ func newMemory(api *API) *memory {
 
 // recall answers by the same rules as Redis, with the follower's progress in place of the shard's.
 func (m *memory) recall(r *read, key view.Key) (found answer, lagging bool) {
-	if m.pages == nil {
+	now := time.Now()
+	if m.pages == nil || !m.drops.current(now) {
 		return answer{outcome: missed}, false
 	}
-	// In this order: a page that is there afterwards had no change up to that cursor.
+	// In this order: a page that is there afterwards had no drop, and no change up to that cursor.
 	shard := m.Follower.Shards[key.Shard].Progress(r.view.ID)
 	pages, _ := m.pages.GetIfPresent(memoryKey{r.view.ID, key.ID})
 	i := slices.IndexFunc(pages, func(page keptPage) bool { return page.query == r.query })
 	if i < 0 {
 		return answer{outcome: missed}, false
 	}
-	page, now := &pages[i], time.Now()
-	if page.epoch != shard.Epoch || page.stamp != m.Gate.Stamp(now) || now.After(page.until) || !m.inTimeline(r, shard.Timeline) ||
+	page := &pages[i]
+	if page.epoch != shard.Epoch || now.After(page.until) || !m.inTimeline(r, shard.Timeline) ||
 		min(now.Sub(page.freshAt), now.Sub(shard.FreshAt)) > m.Config.MaxStaleness {
 		return answer{outcome: missed}, false
 	}
@@ -88,11 +90,11 @@ func (m *memory) recall(r *read, key view.Key) (found answer, lagging bool) {
 }
 
 // keep takes a hit. The stamp must be from before Redis was read.
-func (m *memory) keep(r *read, key view.Key, stamp string, snapshot store.Snapshot, found answer) {
-	if m.pages == nil || stamp == "" {
+func (m *memory) keep(r *read, key view.Key, stamp uint64, snapshot store.Snapshot, found answer) {
+	if m.pages == nil {
 		return
 	}
-	page := keptPage{query: r.query, stamp: stamp, freshAt: r.arrived.Add(-found.age), until: r.arrived.Add(min(keptFor, m.Config.Repair.Every))}
+	page := keptPage{query: r.query, shard: key.Shard, freshAt: r.arrived.Add(-found.age), until: r.arrived.Add(min(keptFor, m.Config.Repair.Every))}
 	if page.bytes = pageOverhead + len(r.query) + found.Size() + rowOverhead*len(found.Rows.Rows); page.bytes > m.largest {
 		return
 	}
@@ -101,6 +103,10 @@ func (m *memory) keep(r *read, key view.Key, stamp string, snapshot store.Snapsh
 	}
 	page.asOf, page.upTo, _ = snapshot.Span()
 	page.query, page.rows = strings.Clone(r.query), packed(found.Rows)
+	m.drops.unlessDropped(stamp, func() { m.add(r, key, snapshot, page) })
+}
+
+func (m *memory) add(r *read, key view.Key, snapshot store.Snapshot, page keptPage) {
 	m.Follower.Shards[key.Shard].While(r.view.ID, func(shard follow.Progress) {
 		if page.epoch = shard.Epoch; shard.Epoch == 0 || shard.Timeline != snapshot.Timeline || shard.Cursor > page.asOf {
 			return // a change that the page lacks may have gone by

@@ -69,7 +69,7 @@ func (a *API) readThrough(ctx context.Context, r *read, key view.Key) (answer, e
 			wait()
 			continue
 		}
-		stamp := a.Gate.Stamp(r.arrived)
+		stamp := a.memory.stamp()
 		snapshot := a.snapshot(ctx, r, key)
 		cached, err := a.judge(r, snapshot, a.Config.MaxStaleness)
 		if err != nil {

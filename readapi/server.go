@@ -87,6 +87,7 @@ func (a API) Run(ctx context.Context, address net.Listener) error {
 	wg.Go(func() { a.sampler.run(ctx, a.Store) })
 	wg.Go(func() { a.Follower.Run(ctx, a.Frames, a.Board) })
 	wg.Go(func() { a.blooms.run(ctx) })
+	wg.Go(func() { a.memory.followDrops(ctx) })
 	wg.Go(func() { a.Board.Poll(ctx, Part, readinessEvery, a.cacheable) })
 	wg.Go(func() {
 		<-ctx.Done()

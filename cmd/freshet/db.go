@@ -17,7 +17,7 @@ func dbCommand(shared *options) *cobra.Command {
 			if err := freshet.Store.SwitchDatabase(command.Context(), args[0] == "off"); err != nil {
 				return err
 			}
-			fmt.Fprintf(command.OutOrStdout(), "Loads from MySQL are %s. Every instance follows within a second.\n", args[0])
+			fmt.Fprintf(command.OutOrStdout(), "Loads from MySQL are %s in every instance.\n", args[0])
 			return nil
 		}),
 	}

@@ -73,14 +73,6 @@ func (g *Gate) Report(ctx context.Context) error {
 // Control is the last that was heard.
 func (g *Gate) Control() store.Control { return *g.control.Load() }
 
-// Stamp is the store's, or empty if it has not been heard lately.
-func (g *Gate) Stamp(now time.Time) string {
-	if control := g.control.Load(); now.Before(control.StampUntil) {
-		return control.Stamp
-	}
-	return ""
-}
-
 func (g *Gate) adopt(control store.Control) {
 	perSecond := float64(g.limits.PerSecond) * float64(max(1, control.Share)) / float64(g.limits.Concurrent)
 	g.rate.SetLimit(rate.Limit(perSecond))

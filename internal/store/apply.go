@@ -73,11 +73,6 @@ func (s *Store) States(ctx context.Context) (states []State, err error) {
 	return states, nil
 }
 
-// DropShard voids every entry of a shard.
-func (s *Store) DropShard(ctx context.Context, shard int) error {
-	return s.restamp(ctx, s.client.Del(ctx, s.keys.state(shard)).Err())
-}
-
 // Step is a frame's place in its log.
 type Step struct {
 	// Expected is the offset that the state must have, and Next the one that it gets. Next is

@@ -107,14 +107,6 @@ func asRows(members []string) []view.Row {
 	return rows
 }
 
-// Drop removes entries, and any lease on them, so that no load which is under way installs.
-func (s *Store) Drop(ctx context.Context, places ...Place) error {
-	if len(places) == 0 {
-		return nil
-	}
-	return s.restamp(ctx, s.Sweep(ctx, places...))
-}
-
 // Sweep is Drop for entries that no read would have used, so that processes need forget nothing.
 func (s *Store) Sweep(ctx context.Context, places ...Place) error {
 	pipeline := s.client.Pipeline()
@@ -123,11 +115,6 @@ func (s *Store) Sweep(ctx context.Context, places ...Place) error {
 	}
 	_, err := pipeline.Exec(ctx)
 	return s.explain(err)
-}
-
-// DropView voids a view's entries on one shard.
-func (s *Store) DropView(ctx context.Context, shard int, viewID string) error {
-	return s.restamp(ctx, dropViewScript.Run(ctx, s.client, []string{s.keys.state(shard)}, viewID, randomID()).Err())
 }
 
 // Epochs changes whenever any entries are voided.

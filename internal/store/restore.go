@@ -15,8 +15,10 @@ const holdFor = 5 * time.Second
 // Rewind puts a shard back to an earlier state, with no entries, and holds its projector off.
 // The frames before quietUntil will start no eager reload.
 func (s *Store) Rewind(ctx context.Context, shard int, state State, quietUntil int64) error {
-	return s.restamp(ctx, rewindScript.Run(ctx, s.client, []string{s.keys.state(shard)}, randomID(), holdFor.Milliseconds(),
-		string(state.Timeline), int64(state.Cursor), state.GTIDs, state.Offset, state.FreshAt.UnixMilli(), strings.Join(state.Views, " "), quietUntil).Err())
+	err := rewindScript.Run(ctx, s.client, []string{s.keys.state(shard)}, randomID(), holdFor.Milliseconds(),
+		string(state.Timeline), int64(state.Cursor), state.GTIDs, state.Offset, state.FreshAt.UnixMilli(),
+		strings.Join(state.Views, " "), quietUntil).Err()
+	return s.noteDrops(ctx, err, Dropped{Shard: shard})
 }
 
 // Saved is an entry as a snapshot holds it.

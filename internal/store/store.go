@@ -30,7 +30,7 @@ var (
 	restoreScript    = script("restore")
 	controlScript    = script("control")
 	switchScript     = script("switch")
-	stampScript      = script("stamp")
+	dropsScript      = script("drops")
 	deskScript       = script("desk")
 	saleBuyScript    = script("sale", "sale_buy")
 	saleSettleScript = script("sale", "sale_settle")
@@ -57,7 +57,7 @@ type Store struct {
 	keys      keyspace
 	lanes     []*lane
 	full      atomic.Pointer[refusal]
-	stampedAt atomic.Pointer[time.Time]
+	droppedAt atomic.Pointer[time.Time]
 	// open ends with the store.
 	open  context.Context
 	close context.CancelFunc

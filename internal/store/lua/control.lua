@@ -1,5 +1,5 @@
 -- Reports in for one process. Returns its share of the loads that may run at once, the database
--- switch, whether the share is its fair one, and the stamp.
+-- switch, and whether the share is its fair one.
 
 local key = KEYS[1]
 local process, limit, share, running, switchedAt, switch = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5], ARGV[6]
@@ -14,7 +14,7 @@ for i = 1, #fields, 2 do
   if not held then
     control[fields[i]] = fields[i + 1]
   elseif time - seenAt > SILENT then
-    redis.call('HDEL', key, fields[i])
+    redis.call('HDEL', key, fields[i], 'knows:' .. fields[i])
   elseif fields[i] ~= process then
     processes, taken = processes + 1, taken + held
   end
@@ -24,12 +24,9 @@ end
 if tonumber(switchedAt) > tonumber(control.switched_at or 0) then
   control.switched_at, control.switch = switchedAt, switch
   redis.call('HSET', key, 'switched_at', switchedAt, 'switch', switch)
+  redis.call('HDEL', key, 'switched_by')
 end
-
-if not control.stamp then -- Redis was emptied
-  control.stamp = newEpoch(process)
-  redis.call('HSET', key, 'stamp', control.stamp)
-end
+redis.call('HSET', key, 'knows:' .. process, switchedAt) -- switch.lua waits for this
 
 local fair = math.max(1, math.floor(limit / processes))
 local granted = math.max(0, math.min(fair, limit - taken))
@@ -40,4 +37,4 @@ if time - control.heard_since < SETTLING then
 end
 -- The old share counts until the process has heard of the new one.
 redis.call('HSET', key, process, string.format('%d@%d', math.max(granted, share, running), time), 'heard_at', time, 'heard_since', control.heard_since)
-return { granted, control.switched_at or '0', control.switch or 'on', granted == fair and 1 or 0, control.stamp }
+return { granted, control.switched_at or '0', control.switch or 'on', granted == fair and 1 or 0 }

@@ -1,0 +1,106 @@
+package store_test
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"freshet/internal/config"
+	"freshet/internal/health"
+	"freshet/internal/store"
+	"freshet/internal/testbed"
+)
+
+// reporter stands for a process, which reports in at intervals and remembers what it was told.
+type reporter struct {
+	member *store.Member
+	mu     sync.Mutex
+	last   store.Control
+}
+
+func startReporter(t *testing.T, st *store.Store, every time.Duration) *reporter {
+	r := &reporter{member: st.Join(8)}
+	r.report(t)
+	var wg sync.WaitGroup
+	t.Cleanup(wg.Wait)
+	wg.Go(func() {
+		for health.Pause(t.Context(), every) == nil {
+			r.report(t)
+		}
+	})
+	return r
+}
+
+func (r *reporter) report(t *testing.T) (databaseOff bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var err error
+	r.last, err = r.member.Report(context.Background(), r.last, 0)
+	assert.NoError(t, err)
+	return r.last.DatabaseOff
+}
+
+func TestSwitchOutlivesAnEmptyRedisInEveryOrder(t *testing.T) {
+	t.Parallel()
+	for name, steps := range map[string][]string{
+		"emptied last":         {"off", "on", "empty"},
+		"emptied between":      {"off", "empty", "on", "empty"},
+		"emptied when off":     {"empty", "on", "off", "empty"},
+		"emptied meanwhile":    {"off", "on while emptied", "empty"},
+		"Redis's clock was on": {"off in the future", "empty", "on", "empty"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, server := t.Context(), testbed.StartRedis(t)
+			st := openStore(t, config.Redis{URL: server.URL()})
+			processes := []*reporter{startReporter(t, st, 200*time.Millisecond), startReporter(t, st, 300*time.Millisecond)}
+			wantOff := false
+			for _, step := range steps {
+				switch step {
+				case "empty":
+					require.NoError(t, server.Client.FlushAll(ctx).Err())
+				case "off in the future":
+					later := time.Now().Add(time.Hour).UnixMilli()
+					require.NoError(t, server.Client.HSet(ctx, "s:v1:control", "switch", "off", "switched_at", later).Err())
+					require.True(t, processes[0].report(t))
+				case "on while emptied":
+					switched := make(chan error)
+					go func() { switched <- st.SwitchDatabase(ctx, false) }()
+					testbed.Until(t, "it is set", func() bool { return server.Client.HGet(ctx, "s:v1:control", "switch").Val() == "on" })
+					require.NoError(t, server.Client.FlushAll(ctx).Err())
+					require.NoError(t, <-switched)
+					wantOff = false
+				default:
+					wantOff = step == "off"
+					require.NoError(t, st.SwitchDatabase(ctx, wantOff))
+				}
+			}
+			for _, process := range processes {
+				assert.Equal(t, wantOff, process.report(t))
+			}
+			off, err := st.DatabaseOff(ctx)
+			require.NoError(t, err)
+			assert.Equal(t, wantOff, off)
+		})
+	}
+}
+
+func TestTheLaterOfTwoSwitchesWins(t *testing.T) {
+	t.Parallel()
+	ctx, server := t.Context(), testbed.StartRedis(t)
+	st := openStore(t, config.Redis{URL: server.URL()})
+	_, err := st.Join(8).Report(ctx, store.Control{}, 0) // the first command waits for this process
+	require.NoError(t, err)
+	first := make(chan error)
+	go func() { first <- st.SwitchDatabase(ctx, true) }()
+	testbed.Until(t, "it is set", func() bool { return server.Client.HGet(ctx, "s:v1:control", "switch").Val() == "off" })
+	require.NoError(t, st.SwitchDatabase(ctx, false))
+	require.ErrorIs(t, <-first, store.ErrSwitchedSince)
+	off, err := st.DatabaseOff(ctx)
+	require.NoError(t, err)
+	assert.False(t, off)
+}
