@@ -54,7 +54,8 @@ func (s *Store) explain(err error) error {
 
 // Permissions are the ACL rules that Freshet's account needs, beside its keys. None of them can change another's key.
 const Permissions = "+@hash +@list +@set +@sortedset +@stream +@string +@transaction -@dangerous " +
-	"+eval +evalsha +del +unlink +exists +pexpire +persist +pttl +scan +dbsize +select +time +asking +cluster|shards +cluster|slots"
+	"+eval +evalsha +del +unlink +exists +expire +pexpire +persist +pttl +scan +dbsize " +
+	"+select +time +asking +cluster|shards +cluster|slots"
 
 type refusal struct {
 	problem *health.Problem
