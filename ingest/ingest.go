@@ -80,6 +80,10 @@ func (in *Ingest) follow(ctx context.Context) {
 
 // session streams over one connection until something fails.
 func (in *Ingest) session(ctx context.Context, resume bool) error {
+	identity, err := in.Source.Identify(ctx)
+	if err != nil {
+		return err
+	}
 	findings, err := in.Source.Inspect(ctx, true)
 	if err != nil {
 		return err
@@ -87,7 +91,9 @@ func (in *Ingest) session(ctx context.Context, resume bool) error {
 	if i := slices.IndexFunc(findings, func(f source.Finding) bool { return f.Severity == source.StopsStream }); i >= 0 {
 		return findings[i].Problem
 	}
-	identity := in.Source.Identity()
+	if in.Source.Identity().Timeline != identity.Timeline { // the findings may be another server's
+		return errSourceChanged
+	}
 	bindings, err := in.Catalog.Refresh(ctx)
 	if err != nil {
 		return err

@@ -20,6 +20,7 @@ var publicErrors = map[error]int{
 	view.ErrNotBound: fasthttp.StatusServiceUnavailable, source.ErrBehind: fasthttp.StatusServiceUnavailable,
 	source.ErrSchemaChanged: fasthttp.StatusServiceUnavailable, fill.ErrDatabaseOff: fasthttp.StatusServiceUnavailable,
 	fill.ErrOverloaded: fasthttp.StatusServiceUnavailable, fill.ErrBreakerOpen: fasthttp.StatusServiceUnavailable,
+	source.ErrRefused: fasthttp.StatusServiceUnavailable,
 }
 
 func (a *API) describe(err error) *problem {

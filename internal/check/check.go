@@ -45,16 +45,6 @@ func MySQL(ctx context.Context, src *source.Source, catalog *view.Catalog, strea
 	if err != nil {
 		return findings, err
 	}
-	databases := map[string]bool{}
-	for name := range bindings.Tables {
-		databases[name.Database] = true
-	}
-	for _, database := range slices.Sorted(maps.Keys(databases)) {
-		// A passing failure here is the missing grant, which is already a finding.
-		if err := src.RequireLogged(ctx, database); err != nil && !health.AsProblem(err).Passing {
-			findings = append(findings, Failure(source.Part, err))
-		}
-	}
 	anyWorks := slices.ContainsFunc(bindings.IDs, func(id string) bool { return catalog.Specs()[view.NameOf(id)] != nil })
 	for _, name := range slices.Sorted(maps.Keys(catalog.Bound())) {
 		subject := "view " + name

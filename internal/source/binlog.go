@@ -70,7 +70,7 @@ func (s *Source) Binlog(ctx context.Context, identity *Identity, after position.
 		},
 		Option: func(conn *client.Conn) error {
 			link.dump = conn
-			result, err := conn.Execute("SELECT " + runExpression)
+			result, err := conn.Execute("SELECT CONCAT(" + runExpression + ", " + unloggedMark + ")")
 			if err != nil {
 				return err
 			}

@@ -9,13 +9,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
-	"freshet/internal/column"
 	"freshet/internal/health"
 	"freshet/internal/position"
 )
@@ -29,10 +28,9 @@ type Identity struct {
 	Flavor  string
 	Version string
 
-	account    string
-	foldsNames bool
-	encrypted  bool
-	replica    bool
+	*probe
+	// problems are why no answer from this server can be proved.
+	problems []*health.Problem
 }
 
 // MariaDB reports the flavour.
@@ -41,7 +39,7 @@ func (i *Identity) MariaDB() bool { return i.Flavor == gomysql.MariaDBFlavor }
 // readExecuted selects the connection's run, then the GTID set.
 func (i *Identity) readExecuted() string {
 	if i.MariaDB() {
-		return "SELECT @freshet_run, @@global.gtid_binlog_pos"
+		return "SELECT " + currentRun + ", @@global.gtid_binlog_pos"
 	}
 	return "SELECT @freshet_run, @@global.gtid_executed"
 }
@@ -59,7 +57,10 @@ func (s *Source) Watch(ctx context.Context, board *health.Board) {
 		if err != nil {
 			return err
 		}
-		return s.requirePrimary(identity)
+		if err := s.examinePrimary(ctx); err != nil {
+			return err
+		}
+		return s.requireSound(identity)
 	})
 }
 
@@ -72,35 +73,28 @@ func (s *Source) Identify(ctx context.Context) (*Identity, error) {
 func (s *Source) identify() (*Identity, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.timeout)
 	defer cancel()
-	results := send(ctx, s.unused,
-		"SELECT @freshet_run, VERSION(), CURRENT_USER(), @@lower_case_table_names, @@read_only /*M! , @@gtid_slave_pos */",
-		"SHOW STATUS WHERE Variable_name IN ('Ssl_cipher', 'Slave_running')",
-		"SHOW VARIABLES LIKE 'group_replication_group_name'",
-		"/*!80022 SHOW REPLICA STATUS */ /*M! SELECT 1 */") // MariaDB would want a further grant for it
-	server, status, group := results.first(), results.variables(), results.first()
-	if results.err != nil {
-		return nil, results.close()
-	}
-	channels := results.all()
-	if err := results.close(); err != nil && !hasCode(err, codePrivilegeNeeded) && !tooOld(server.at(1)) { // Inspect reports both
+	conn, err := s.unused.Conn(ctx)
+	if err != nil {
 		return nil, err
 	}
-	at := strings.LastIndexByte(server.at(2), '@')
-	user, host := server.at(2)[:max(0, at)], server.at(2)[at+1:]
-	identity := &Identity{
-		Timeline: s.timeline(server.at(0)), Flavor: gomysql.MySQLFlavor, Version: server.at(1),
-		account: column.Quote(user) + "@" + column.Quote(host), foldsNames: server.at(3) != "0", encrypted: status["ssl_cipher"] != "",
+	defer conn.Close()
+	found, err := probeServer(ctx, conn)
+	if err != nil {
+		return nil, err
 	}
-	if strings.Contains(identity.Version, "MariaDB") {
+	identity := &Identity{Timeline: s.timeline(found.run), Flavor: gomysql.MySQLFlavor, Version: found.version, probe: found}
+	if isMariaDB(found.version) {
 		identity.Flavor = gomysql.MariaDBFlavor
 	}
-	// A promoted replica keeps its old channel, but is writable and no longer runs it.
-	readOnly := IsOn(server.at(4))
-	identity.replica = status["slave_running"] == "ON" || readOnly && (server.at(5) != "" || group.at(1) != "")
-	for _, channel := range channels {
-		running := channel.get("Replica_SQL_Running")
-		identity.replica = identity.replica || running == "Yes" || running != "" && readOnly
+	name := "MySQL at " + s.settings.Addr
+	if role := found.role(); role != "" && s.primary == nil {
+		fix := "set mysql.primary_dsn to the one server that takes the writes, even if that is this one"
+		if role == roleReplica {
+			fix = "set mysql.primary_dsn to the primary, or point mysql.dsn at it"
+		}
+		identity.problems = append(identity.problems, refusal(name+" is "+role+", so it cannot tell how old its rows are", fix))
 	}
+	identity.problems = append(identity.problems, found.problems(name, found.account)...)
 	if previous := s.identity.Swap(identity); previous != nil && previous.Timeline != identity.Timeline {
 		s.dropIdle()
 	}
@@ -130,20 +124,25 @@ func (s *Source) timeline(run string) position.Timeline {
 	return position.Timeline(hex.EncodeToString(sum[:position.TimelineLength/2]))
 }
 
-func (s *Source) requirePrimary(identity *Identity) error {
-	if !identity.replica || s.primary != nil {
-		return nil
+// refusals lists why no answer can be proved, for the source and its primary.
+func (s *Source) refusals(identity *Identity) []*health.Problem {
+	if primary := s.primaryState.Load(); primary != nil {
+		return slices.Concat(identity.problems, primary.problems)
 	}
-	return &health.Problem{
-		Cause: "MySQL at " + s.settings.Addr + " is a replica, so it cannot tell how old its rows are",
-		Fix:   "set mysql.primary_dsn to the primary, or point mysql.dsn at it",
+	return identity.problems
+}
+
+func (s *Source) requireSound(identity *Identity) error {
+	if problems := s.refusals(identity); len(problems) > 0 {
+		return problems[0]
 	}
+	return nil
 }
 
 var errOtherTimeline = errors.New("the connection leads to another server than its address now does")
 
 // withConnection lends a connection, and another if the first is of a past timeline. Before it uses
-// any result, use must pass the connection's @freshet_run to verify.
+// any result, use must pass the connection's currentRun to verify.
 func (s *Source) withConnection(ctx context.Context, use func(*sql.Conn, *Identity) error) (err error) {
 	identity := s.Identity()
 	for range 3 {
@@ -161,10 +160,11 @@ func (s *Source) withConnection(ctx context.Context, use func(*sql.Conn, *Identi
 		}
 		_ = conn.Close()
 		if identity = nil; !errors.Is(err, errOtherTimeline) {
-			break
+			return s.explain(err)
 		}
 	}
-	return s.explain(err)
+	// A timeline that keeps moving is that of a replica which does not log what it applies.
+	return cmp.Or(s.requireSound(s.Identity()), s.explain(err))
 }
 
 // verify fails the script if it ran on another timeline than the identity's.

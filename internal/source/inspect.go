@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"freshet/internal/health"
 	"freshet/internal/position"
@@ -51,10 +50,6 @@ var (
 		{"binlog_order_commits", "ON", "commits can show out of order", StopsStream, ""},
 	}
 	mariaDBSettings = []setting{{"gtid_strict_mode", "ON", "positions can go backwards", StopsStream, ""}}
-	replicaSettings = []setting{
-		{"log_slave_updates", "ON", "replicated writes are not in the binlog", StopsStream, "add log_slave_updates to the replica's option file and restart it"},
-		{"replica_preserve_commit_order", "ON", "commits can show out of order", StopsStream, ""},
-	}
 
 	streamGrant = regexp.MustCompile(`^GRANT (ALL PRIVILEGES|.*REPLICATION (SLAVE|REPLICA)(,.*)?) ON \*\.\*`)
 	statusGrant = regexp.MustCompile(`^GRANT (ALL PRIVILEGES|.*(REPLICATION CLIENT|BINLOG MONITOR)(,.*)?) ON \*\.\*`)
@@ -67,7 +62,7 @@ func versionOf(version string) []int {
 }
 
 func tooOld(version string) bool {
-	if strings.Contains(version, "MariaDB") {
+	if isMariaDB(version) {
 		return slices.Compare(versionOf(version), []int{10, 6, 0}) < 0
 	}
 	return slices.Compare(versionOf(version), []int{8, 0, 22}) < 0
@@ -98,9 +93,6 @@ func (s *Source) Inspect(ctx context.Context, streams bool) (findings []Finding,
 	if identity.MariaDB() {
 		settings, persist = slices.Concat(commonSettings, mariaDBSettings), "SET GLOBAL %s = %s, and add it to the server's option file"
 	}
-	if identity.replica {
-		settings = append(settings, replicaSettings...)
-	}
 	for _, want := range settings {
 		if value, exists := variables[want.name]; exists && value != want.wanted {
 			if want.fix == "" {
@@ -115,38 +107,27 @@ func (s *Source) Inspect(ctx context.Context, streams bool) (findings []Finding,
 	if !granted(statusGrant) || streams && !granted(streamGrant) {
 		add(StopsStream, "the account "+identity.account+" may not read the binlog", s.grantReplication())
 	}
-	if err := s.requirePrimary(identity); err != nil {
-		findings = append(findings, Finding{health.AsProblem(err), StopsStream})
+	if err := s.examinePrimary(ctx); err != nil {
+		return nil, err
 	}
-	if s.primary != nil {
-		if _, err := s.readPrimary(ctx); err != nil {
-			return nil, err
-		}
+	var status record
+	err = s.query(ctx, []string{readBinlogStatus(identity.Version)}, func(results *script) { status = results.first() })
+	if err != nil && !hasCode(err, codePrivilegeNeeded) { // the missing grant is already a finding
+		return nil, err
+	}
+	if filter := binlogFilter("MySQL at "+s.settings.Addr, status); filter != nil {
+		findings = append(findings, Finding{filter, StopsStream})
+	}
+	refusals := s.refusals(identity)
+	for _, problem := range refusals {
+		findings = append(findings, Finding{problem, StopsStream})
+	}
+	if len(refusals) > 0 {
+		return findings, nil
 	}
 	now, err := s.Now(ctx)
 	if err == nil && now.token().Position == position.Max {
 		add(StopsStream, "the server has counted more than 2^53 transactions", "reset its GTID history")
 	}
 	return findings, err
-}
-
-// RequireLogged returns a problem if the binlog's filters leave out a database.
-func (s *Source) RequireLogged(ctx context.Context, database string) error {
-	statement := "SHOW MASTER STATUS"
-	if identity := s.Identity(); !identity.MariaDB() && slices.Compare(versionOf(identity.Version), []int{8, 2, 0}) >= 0 {
-		statement = "SHOW BINARY LOG STATUS"
-	}
-	var status record
-	if err := s.query(ctx, []string{statement}, func(results *script) { status = results.first() }); err != nil {
-		return passing(err)
-	}
-	only, ignored := status.get("Binlog_Do_DB"), status.get("Binlog_Ignore_DB")
-	listed := func(list string) bool { return slices.Contains(strings.Split(list, ","), database) }
-	if only != "" && !listed(only) || only == "" && listed(ignored) {
-		return &health.Problem{
-			Cause: "the binlog leaves out database " + database,
-			Fix:   "remove binlog_do_db and binlog_ignore_db from the server's option file and restart it",
-		}
-	}
-	return nil
 }

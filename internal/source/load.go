@@ -66,7 +66,7 @@ func (s *Source) Scan(ctx context.Context, tables []*Table, query string, row Ro
 }
 
 func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, tables []*Table, selects []string, row RowFunc) (Moment, error) {
-	if err := s.requirePrimary(identity); err != nil {
+	if err := s.requireSound(identity); err != nil {
 		return Moment{}, err
 	}
 	moment := Moment{Timeline: identity.Timeline, At: time.Now()}

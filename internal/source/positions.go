@@ -95,12 +95,16 @@ func (s *Source) readPrimary(ctx context.Context) (position.Set, error) {
 	results := send(ctx, s.primary, identity.readExecuted())
 	set := results.set(identity, results.first().at(1))
 	if err := results.close(); err != nil {
-		return nil, &health.Problem{
-			Cause: "the MySQL primary: " + err.Error(), Fix: "check mysql.primary_dsn, and that the primary is running", Server: Part,
-			Passing: !hasCode(err, codeAccessDenied, codeHostDenied, codeDatabaseDenied, codeUnknownDatabase), Err: err,
-		}
+		return nil, explainPrimary(err)
 	}
 	return set, nil
+}
+
+func explainPrimary(err error) error {
+	return &health.Problem{
+		Cause: "the MySQL primary: " + err.Error(), Fix: "check mysql.primary_dsn, and that the primary is running", Server: Part,
+		Passing: !hasCode(err, codeAccessDenied, codeHostDenied, codeDatabaseDenied, codeUnknownDatabase), Err: err,
+	}
 }
 
 func (s *Source) sample(ctx context.Context) error {
@@ -109,7 +113,7 @@ func (s *Source) sample(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.requirePrimary(s.Identity()); err != nil {
+	if err := s.requireSound(s.Identity()); err != nil {
 		return err
 	}
 	sample := Sample{now, at, now.Executed}
@@ -132,6 +136,9 @@ func (s *Source) sample(ctx context.Context) error {
 func (s *Source) Prime(ctx context.Context) error {
 	if s.primary == nil {
 		return nil
+	}
+	if err := s.examinePrimary(ctx); err != nil {
+		return err
 	}
 	if err := s.sample(ctx); err != nil {
 		return err
@@ -176,7 +183,7 @@ func (s *Source) readBarrier() (position.Token, error) {
 	defer cancel()
 	now, err := s.Now(ctx)
 	if err == nil {
-		err = s.requirePrimary(s.Identity())
+		err = s.requireSound(s.Identity())
 	}
 	if err == nil && s.primary != nil {
 		var committed position.Set

@@ -30,6 +30,8 @@ type Source struct {
 	pool    *sql.DB
 	unused  *sql.DB // keeps no connection, so it always reaches whichever server has the address now
 	primary *sql.DB // nil unless the source is a replica
+	// primaryState is nil until the primary has answered.
+	primaryState atomic.Pointer[primaryState]
 
 	identity   atomic.Pointer[Identity]
 	identities batch.Batcher[struct{}, *Identity]

@@ -20,10 +20,16 @@ func Flavored[T any](mysql, mariaDB T) T {
 func GTIDVariable() string { return Flavored("gtid_executed", "gtid_binlog_pos") }
 
 // Feed makes a server a replica of the bed's source.
-func (b *Bed) Feed(replica *servers.MySQL) {
-	_, err := replica.Root.ExecContext(b.T.Context(), fmt.Sprintf(Flavored(
-		"CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = %s, SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1; START REPLICA",
-		"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %s, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos; START SLAVE"), b.MySQL.Port()))
+func (b *Bed) Feed(replica *servers.MySQL) { b.FeedAs(replica, "") }
+
+// FeedAs is Feed over a named channel, which MariaDB calls a connection.
+func (b *Bed) FeedAs(replica *servers.MySQL, channel string) {
+	statements := Flavored(
+		`CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = %[1]s, SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1,
+			GET_SOURCE_PUBLIC_KEY = 1 FOR CHANNEL '%[2]s'; START REPLICA`,
+		`CHANGE MASTER '%[2]s' TO MASTER_HOST = '127.0.0.1', MASTER_PORT = %[1]s, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos;
+			START SLAVE '%[2]s'`)
+	_, err := replica.Root.ExecContext(b.T.Context(), fmt.Sprintf(statements, b.MySQL.Port(), channel))
 	require.NoError(b.T, err)
 	b.AwaitReplica(replica)
 }
@@ -36,14 +42,20 @@ func (b *Bed) AwaitReplica(replica *servers.MySQL) {
 	require.Zero(b.T, status)
 }
 
-// Replicate returns the bed as it is on a new replica.
-func (b *Bed) Replicate() *Bed {
-	replica := *b
-	replica.MySQL = StartMySQL(b.T)
+// Replicate returns the bed as it is on a new replica, which is started with the flags.
+func (b *Bed) Replicate(flags ...string) *Bed {
+	replica := b.On(StartMySQL(b.T, flags...))
 	b.Feed(replica.MySQL)
+	return replica
+}
+
+// On returns the bed with root's connections led to another server.
+func (b *Bed) On(server *servers.MySQL) *Bed {
+	moved := *b
+	moved.MySQL = server
 	var err error
-	replica.DB, err = replica.MySQL.Open(b.Name)
+	moved.DB, err = server.Open(b.Name)
 	require.NoError(b.T, err)
-	b.T.Cleanup(func() { _ = replica.DB.Close() })
-	return &replica
+	b.T.Cleanup(func() { _ = moved.DB.Close() })
+	return &moved
 }
