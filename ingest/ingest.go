@@ -109,6 +109,9 @@ func (in *Ingest) session(ctx context.Context, resume bool) error {
 	out := newOutbox(in, identity.Timeline, start.Clone(), bindings)
 	events := newStream(running, in, identity, bindings, out)
 	defer events.close()
+	if err := events.inheritXA(); err != nil {
+		return err
+	}
 	group.Go(func() error { return in.Source.Binlog(running, identity, start, events.handle) })
 	group.Go(func() error { return out.publish(running) })
 	if err = group.Wait(); errors.Is(err, errRewound) {

@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -36,6 +37,8 @@ type outbox struct {
 	views  []string
 	shards []outgoing
 	bytes  int
+	// resumeFrom, if set, is an earlier GTID set for frames to name.
+	resumeFrom string
 }
 
 // outgoing is one shard's frames that are finished, then the one that is still growing.
@@ -98,10 +101,23 @@ func (o *outbox) add(ctx context.Context, t *transaction, views []string) error 
 	return nil
 }
 
+// holdResumePoint makes whoever resumes from the log read the coming transactions again.
+func (o *outbox) holdResumePoint() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.resumeFrom = o.set.String()
+}
+
+func (o *outbox) releaseResumePoint() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.resumeFrom = ""
+}
+
 // header is what all frames that end now have in common.
 func (o *outbox) header() *frame.Frame {
 	return &frame.Frame{
-		Timeline: o.timeline, To: o.at, GTIDs: o.set.String(), Views: o.views,
+		Timeline: o.timeline, To: o.at, GTIDs: cmp.Or(o.resumeFrom, o.set.String()), Views: o.views,
 		FreshAt: max(0, o.in.Source.FreshAt(o.timeline, o.set).UnixMilli()),
 	}
 }

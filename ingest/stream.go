@@ -34,6 +34,7 @@ type stream struct {
 	// open is set from a GTID to its commit. Without begun, one statement is the whole transaction.
 	open, begun bool
 	xid         string
+	unseen      map[string]unseenCommit
 	alarms      rate.Sometimes
 	encoder     rowEncoder
 }
@@ -167,7 +168,7 @@ func (s *stream) catchUp() error {
 
 func (s *stream) commit() error {
 	s.txn.finish()
-	err := s.out.add(s.ctx, &s.txn, s.bindings.IDs)
+	err := s.out.add(s.ctx, &s.txn, s.coveredViews())
 	if s.open {
 		s.metrics.transactions.Inc()
 	}

@@ -5,19 +5,19 @@ import (
 	"strings"
 	"time"
 
-	"freshet/internal/health"
+	"freshet/internal/position"
 	"freshet/internal/view"
 )
 
-// xaPatience is how long to wait for MariaDB to show an XA commit, if its name may be in use again.
-const xaPatience = time.Second
+const stillPrepared position.Position = 0
 
 // xaLedger remembers the keys of prepared XA transactions, whose rows are logged before their outcome.
 type xaLedger struct {
 	prepared map[string]preparedXA
 	keys     int
-	// unsettled are commits that were passed on before they were surely visible.
-	unsettled map[string]bool
+	// inherited were prepared before the stream began. Each has a position by which it had ended, or stillPrepared.
+	inherited map[string]position.Position
+	checkedAt time.Time
 }
 
 type preparedXA struct {
@@ -26,7 +26,7 @@ type preparedXA struct {
 }
 
 func newXALedger() *xaLedger {
-	return &xaLedger{prepared: map[string]preparedXA{}, unsettled: map[string]bool{}}
+	return &xaLedger{prepared: map[string]preparedXA{}}
 }
 
 func (l *xaLedger) take(xid string) (preparedXA, bool) {
@@ -52,28 +52,25 @@ func (s *stream) prepare() {
 	}
 	s.txn.clear()
 	for _, v := range s.bindings.Views {
-		if slices.Contains(resets, v.ID) || s.xa.unsettled[s.xid] { // the name is free again, so its last commit is visible
+		if slices.Contains(resets, v.ID) {
 			s.txn.reset(v, "xa")
 		}
 	}
-	delete(s.xa.unsettled, s.xid)
+	s.markSeen(s.xid) // the name was free again, so its last commit shows
 }
 
 func (s *stream) xaStatement(statement string) (ends bool, err error) {
 	verb, xid, _ := strings.Cut(strings.TrimPrefix(statement, "XA "), " ")
-	switch verb {
-	case "END":
+	if verb == "END" {
 		s.xid = xid
 		return false, nil
-	case "ROLLBACK":
-		s.xa.take(xid)
-		return true, nil
 	}
+	delete(s.xa.inherited, xid)
 	entry, known := s.xa.take(xid)
-	if known && len(entry.keys) == 0 && entry.bindings == s.bindings {
+	if verb == "ROLLBACK" || known && len(entry.keys) == 0 && entry.bindings == s.bindings {
 		return true, nil
 	}
-	if err := s.awaitXA(xid); err != nil {
+	if err := s.awaitXA(xid, entry); err != nil {
 		return false, err
 	}
 	if !known || entry.bindings != s.bindings {
@@ -84,42 +81,4 @@ func (s *stream) xaStatement(statement string) (ends bool, err error) {
 		s.txn.invalidate(key)
 	}
 	return true, nil
-}
-
-// awaitXA holds the stream until MariaDB shows a commit, which it logs first and outside its commit order.
-func (s *stream) awaitXA(xid string) error {
-	for began := time.Now(); s.identity.MariaDB(); {
-		waiting, err := s.Source.Prepared(s.ctx, xid)
-		if err != nil || !waiting {
-			return err
-		}
-		if time.Since(began) > xaPatience {
-			now, err := s.Source.Barrier(s.ctx)
-			if err != nil {
-				return err
-			}
-			if now.Position > s.txn.at {
-				s.xa.unsettled[xid] = true
-				return nil
-			}
-		}
-		if err := health.Pause(s.ctx, time.Millisecond); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *stream) settleXA() error {
-	for xid := range s.xa.unsettled {
-		waiting, err := s.Source.Prepared(s.ctx, xid)
-		if err != nil {
-			return err
-		}
-		if !waiting {
-			s.resetAll("xa")
-			delete(s.xa.unsettled, xid)
-		}
-	}
-	return nil
 }

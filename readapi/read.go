@@ -152,6 +152,9 @@ func (a *API) inTimeline(r *read, timeline position.Timeline) bool {
 
 // recentEnough judges a load that may have begun before the read did.
 func (a *API) recentEnough(r *read, moment source.Moment) bool {
+	if moment.Doubtful && r.minimum.Timeline != "" && moment.At.Before(r.arrived) {
+		return false // an XA commit that it lacks may have been acknowledged since
+	}
 	return r.arrived.Sub(moment.At) <= a.Config.MaxStaleness &&
 		(r.minimum.Timeline == "" || r.minimum.Timeline == moment.Timeline && moment.Lo >= r.minimum.Position)
 }

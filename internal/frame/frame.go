@@ -27,7 +27,7 @@ type Frame struct {
 	Timeline position.Timeline `json:"timeline"`
 	From     position.Position `json:"from"`
 	To       position.Position `json:"to"`
-	// GTIDs is the set at To.
+	// GTIDs is where ingest resumes: the set at To, or from before an XA commit that does not show yet.
 	GTIDs string `json:"gtids"`
 	// FreshAt is a time, in Unix milliseconds, before which the source committed nothing past To.
 	FreshAt int64 `json:"fresh_at"`

@@ -35,17 +35,6 @@ const (
 // ErrBinlogGone means that the server cannot send the binlog from the requested position.
 var ErrBinlogGone = errors.New("the binlog is not available from this position")
 
-// Prepared reports whether an XA transaction, named as the binlog names it, is still waiting for its outcome.
-func (s *Source) Prepared(ctx context.Context, xid string) (waiting bool, err error) {
-	err = s.query(ctx, []string{"XA RECOVER"}, func(results *script) {
-		for _, r := range results.all() {
-			name := strings.NewReplacer("X'", "", "',", "").Replace(xid)
-			waiting = waiting || strings.EqualFold(name, fmt.Sprintf("%x%s", r.get("data"), r.get("formatID")))
-		}
-	})
-	return waiting, err
-}
-
 // Binlog passes each event after a set, undecoded and with a verified checksum, to handle, until
 // ctx ends or either fails. It reads no further than handle has got, which bounds its memory.
 func (s *Source) Binlog(ctx context.Context, identity *Identity, after position.Set, handle EventFunc) error {

@@ -1,0 +1,82 @@
+package test
+
+import (
+	"context"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"freshet/internal/testbed"
+)
+
+// No setting holds MariaDB between logging an XA commit and showing it while loads go on. So these tests log one
+// transaction's commit, and keep a second of the same name prepared off the log. A reader of the log cannot tell them apart.
+const (
+	loggedXA   = "XA START 'k'; UPDATE t SET v = 11 WHERE id = 1; XA END 'k'; XA PREPARE 'k'; XA COMMIT 'k';"
+	unloggedXA = "SET sql_log_bin = 0;" + xaUpdate + "XA PREPARE 'k'"
+)
+
+// prepareOffTheLog returns the function that makes the transaction show.
+func prepareOffTheLog(b *testbed.Bed) (show func()) {
+	session, err := b.DB.Conn(b.T.Context())
+	require.NoError(b.T, err)
+	b.T.Cleanup(func() { _ = session.Close() })
+	run := func(statements string) {
+		_, err := session.ExecContext(context.Background(), statements)
+		require.NoError(b.T, err)
+	}
+	run(unloggedXA)
+	show = sync.OnceFunc(func() { run("XA COMMIT 'k'; SET sql_log_bin = 1") })
+	b.T.Cleanup(show) // the name is the whole server's
+	return show
+}
+
+func TestStrongReadSeesAnXACommitThatShowsLate(t *testing.T) {
+	if !testbed.MariaDB {
+		return // MySQL's position moves only once the commit shows, which TestXACommitHeldBeforeItShows covers
+	}
+	b := hazardBed(t)
+	b.Settings["memory_mb"] = "16"
+	n := b.Start()
+	for _, restart := range []bool{false, true} {
+		cacheAll(n)
+		n.Stop()
+		b.Exec(loggedXA)
+		show := prepareOffTheLog(b)
+		b.Exec("INSERT INTO calm SELECT COUNT(*) + 2 FROM calm")
+		n = b.Launch()
+		n.Sync()
+		n.Converged("calm/1", hazardQueries["calm/1"]) // other views go on
+		if restart {
+			n.Stop()
+			n = b.Launch()
+			testbed.Eventually(t, func() error { _, err := n.Read("calm/1"); return err })
+			b.Exec("INSERT INTO calm VALUES (99)")
+			n.Sync()
+		}
+		for range 3 {
+			assert.False(t, n.Right("t/1", hazardQueries["t/1"]).Hit())
+			assert.False(t, n.Right("g/1", hazardQueries["g/1"]).Hit())
+		}
+		show()
+		n.Right("t/1?consistency=strong", hazardQueries["t/1"])
+		n.Right("g/1?consistency=strong", hazardQueries["g/1"])
+	}
+	stillFollows(n)
+}
+
+func TestXACommitLoggedBeforeTheFirstStart(t *testing.T) {
+	if !testbed.MariaDB {
+		return // as above
+	}
+	b := hazardBed(t)
+	b.Exec(loggedXA)
+	show := prepareOffTheLog(b)
+	n := b.Start()
+	cacheAll(n)
+	show()
+	n.Converged("t/1", hazardQueries["t/1"])
+	stillFollows(n)
+}
