@@ -85,10 +85,12 @@ func TestInitProposesViewsFromIndexesAndForeignKeys(t *testing.T) {
 	for name, v := range cfg.Views {
 		views[name] = strings.Join(strings.Fields(fmt.Sprintln(v.Kind, v.Table, v.Key, v.OrderBy, v.Columns)), " ")
 	}
+	const loans = "[id member_id isbn borrowed_at returned_on]"
 	assert.Equal(t, map[string]string{
-		"books": "group books isbn []", "book_subjects_by_isbn": "group book_subjects isbn []",
-		"loans": "group loans id []", "loans_by_isbn": "group loans isbn []", "loans_by_member_id": "list loans member_id borrowed_at []",
-		"members": "group members id [id email standing]", "members_by_email": "group members email [id email standing]",
+		"books": "group books isbn [isbn title details]", "book_subjects_by_isbn": "group book_subjects isbn [isbn subject]",
+		"loans": "group loans id " + loans, "loans_by_isbn": "group loans isbn " + loans,
+		"loans_by_member_id": "list loans member_id borrowed_at " + loans,
+		"members":            "group members id [id email standing]", "members_by_email": "group members email [id email standing]",
 	}, views)
 	assert.Regexp(t, "# Left out: .*door_log has no primary key", text)
 
@@ -119,6 +121,9 @@ func TestInitTakesAnyNames(t *testing.T) {
 	text, cfg := draft(t, b)
 	require.Len(t, cfg.Views, tables+1, text)
 	assert.Contains(t, text, "cannot be a key")
+	for name, columns := range checkedColumns(b, uncomment(text)) {
+		assert.Regexp(t, "(secret|api_key)$", columns, name)
+	}
 	n := b.SpawnWith(testbed.OnFreePorts(t, text), "run").Ready()
 	for name := range cfg.Views {
 		assert.Regexp(t, `^\{".*":1,".*":2\}$`, string(n.Get(name + "/1").Rows[0]))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -17,7 +18,7 @@ func initCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "init [TABLE...]", Short: "Read a database's tables, and print a configuration that runs",
 		Long: "Read a database's tables, indexes and foreign keys, and print a configuration that runs.\n" +
-			"It holds no password, and leaves out columns whose names look like secrets.",
+			"It holds no password, and comments out tables and columns that look like credentials.",
 		Example: "  export MYSQL_DSN='user:password@tcp(127.0.0.1:3306)/library'\n  freshet init > freshet.yaml\n" +
 			"  freshet init --dsn 'root@tcp(127.0.0.1:3306)/library' loans members",
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -30,8 +31,14 @@ func initCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer printNextSteps(command.ErrOrStderr(), draft)
-			return draft.Print(command.OutOrStdout())
+			if err := draft.Print(command.OutOrStdout()); err != nil {
+				return err
+			}
+			if draft.AllSecret() {
+				return errors.New("every table looks as if it holds credentials, so every view is commented out; uncomment those that you want")
+			}
+			printNextSteps(command.ErrOrStderr(), draft)
+			return nil
 		},
 	}
 	command.Flags().StringVar(&dsn, "dsn", "", "the database's `DSN`, as user:password@tcp(host:3306)/database (default $MYSQL_DSN)")

@@ -38,6 +38,7 @@ max_staleness: 5s # no answer is older than this, whatever fails
 
 # A list is updated in place. A group is dropped on a change, and loaded by the next read.
 # Where many reads find no rows, add to the view: bloom: true
+# Whoever can reach the API can read these columns. What looks like a credential is commented out.
 views:`
 
 // Print writes the draft as YAML, with no password.
@@ -59,18 +60,37 @@ func (d *Draft) Print(out io.Writer) error {
 	return err
 }
 
+// yaml writes what looks secret as comments that are valid once their "# " is taken off.
 func (p proposal) yaml() string {
-	text := fmt.Sprintf("\n  %s: # %s\n    kind: %s\n    table: %s\n    key: %s", value(p.name), comment(p.about), p.spec.Kind, value(p.spec.Table), value(p.spec.Key))
+	about, margin := comment(p.about), "  "
+	if p.secret {
+		about, margin = "looks secret: "+about, "  # "
+	}
+	lines := []string{
+		value(p.name) + ": # " + about,
+		"  kind: " + string(p.spec.Kind),
+		"  table: " + value(p.spec.Table),
+		"  key: " + value(p.spec.Key),
+	}
 	if p.spec.Kind == config.List {
-		text += fmt.Sprintf("\n    order_by: %s\n    keep: %d # later pages come from MySQL", value(p.spec.OrderBy), p.spec.Keep)
+		lines = append(lines, "  order_by: "+value(p.spec.OrderBy), fmt.Sprintf("  keep: %d # later pages come from MySQL", p.spec.Keep))
 	}
-	if p.spec.Columns != nil {
-		text += "\n    columns: " + value(p.spec.Columns)
+	lines = append(lines, p.columnLines()...)
+	return "\n" + margin + strings.Join(lines, "\n"+margin) + "\n"
+}
+
+func (p proposal) columnLines() []string {
+	if len(p.withheld) == 0 {
+		return []string{"  columns: " + value(p.spec.Columns)}
 	}
-	if p.withheld != nil {
-		text += " # without what looks secret: " + comment(strings.Join(p.withheld, ", "))
+	lines := []string{"  columns:"}
+	for _, name := range p.spec.Columns {
+		lines = append(lines, "    - "+value(name))
 	}
-	return text + "\n"
+	for _, name := range p.withheld {
+		lines = append(lines, "    # - "+value(name)+" # looks secret")
+	}
+	return lines
 }
 
 // value is YAML on one line for a text or a list of them, in which nothing is taken for a variable.

@@ -6,13 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"freshet/internal/column"
 	"freshet/internal/config"
 	"freshet/internal/source"
 )
 
 var (
-	secretName    = regexp.MustCompile(`(?i)pass(wo?r)?d|passphrase|secret|credential|(^|_)(pwd|pass|salt|otp|totp|pin|cvv|ssn)(_|$)|token$|(api|access|private)_?key`)
 	referenceName = regexp.MustCompile(`(?i:_(id|uuid|code|key|no|number))$|[a-z](Id|ID)$`)
 	unfitForName  = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 )
@@ -21,31 +19,30 @@ var (
 type proposal struct {
 	name, about string
 	spec        *config.View
-	// withheld are the columns that were left out because they look like secrets.
+	// withheld are the columns that look secret, and secret is set if the whole view does. Both are drafted as comments.
 	withheld []string
+	secret   bool
 }
 
 // propose gives a view by the primary key, and one by each column that rows are plainly looked up by.
 func propose(table *source.Table, written string) (proposals []proposal) {
-	var shown, withheld []string
-	for _, c := range table.Columns {
-		if secretName.MatchString(c.Name) {
-			withheld = append(withheld, c.Name)
-		} else if !c.Invisible && !c.Volatile {
-			shown = append(shown, c.Name)
-		}
-	}
-	if withheld == nil && !slices.ContainsFunc(table.Columns, func(c *column.Column) bool { return c.Volatile }) {
-		shown = nil
+	shown, withheld := splitColumns(table)
+	allSecret := isSecretTable(table)
+	if len(shown) == 0 { // an empty list would stand for every column
+		shown, withheld, allSecret = withheld, nil, true
 	}
 	for _, key := range keyColumns(table) {
-		p := proposal{name: table.Name.Table + "_by_" + key, withheld: withheld, spec: &config.View{Kind: config.Group, Table: written, Key: key, Columns: shown}}
-		p.about = "all rows with one " + key
-		if i := slices.IndexFunc(table.Indexes, func(index source.Index) bool { return byTime(table, index, key) }); i >= 0 && !unique(table, key) {
-			p.spec.Kind, p.spec.OrderBy, p.spec.Keep = config.List, table.Indexes[i].Columns[1], config.DefaultKeep
-			p.about = fmt.Sprintf("the latest rows by %s with one %s", p.spec.OrderBy, key)
-		} else if unique(table, key) {
+		p := proposal{
+			name: table.Name.Table + "_by_" + key, about: "all rows with one " + key,
+			spec:     &config.View{Kind: config.Group, Table: written, Key: key, Columns: shown},
+			withheld: withheld, secret: allSecret || isSecretColumn(table, table.Column(key)),
+		}
+		timeIndex := slices.IndexFunc(table.Indexes, func(index source.Index) bool { return byTime(table, index, key) })
+		if unique(table, key) {
 			p.about = "the row with one " + key
+		} else if timeIndex >= 0 {
+			p.spec.Kind, p.spec.OrderBy, p.spec.Keep = config.List, table.Indexes[timeIndex].Columns[1], config.DefaultKeep
+			p.about = fmt.Sprintf("the latest rows by %s with one %s", p.spec.OrderBy, key)
 		}
 		if slices.Equal(table.PrimaryKey, []string{key}) {
 			p.name = table.Name.Table
@@ -53,11 +50,23 @@ func propose(table *source.Table, written string) (proposals []proposal) {
 		if parent := parentOf(table, key); parent != nil {
 			p.about += ", which refers to " + parent.Table
 		}
-		if !slices.Contains(withheld, key) {
-			proposals = append(proposals, p)
-		}
+		proposals = append(proposals, p)
 	}
 	return proposals
+}
+
+// splitColumns sorts the columns that a view could show by whether they look secret.
+func splitColumns(table *source.Table) (shown, withheld []string) {
+	for _, c := range table.Columns {
+		switch {
+		case c.Invisible, c.Volatile:
+		case isSecretColumn(table, c):
+			withheld = append(withheld, c.Name)
+		default:
+			shown = append(shown, c.Name)
+		}
+	}
+	return shown, withheld
 }
 
 // keyColumns leaves out indexes such as one on a status, whose few keys would each hold much of the table.
@@ -92,7 +101,7 @@ func byTime(table *source.Table, index source.Index, key string) bool {
 		return false
 	}
 	second := table.Column(index.Columns[1])
-	return second != nil && slices.Contains([]column.Kind{column.Date, column.DateTime, column.Timestamp}, second.Kind)
+	return second != nil && isDate(second)
 }
 
 // fitName makes a name that the configuration takes, and that is not among those taken.

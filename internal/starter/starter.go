@@ -87,11 +87,7 @@ func (d *Draft) addTable(ctx context.Context, src *source.Source, written string
 	if err := view.Cacheable(table); err != nil {
 		return err
 	}
-	proposals := propose(table, written)
-	if len(proposals) == 0 {
-		return &health.Problem{Cause: "the keys of table " + written + " look like secrets", Fix: "write its view by hand"}
-	}
-	for _, p := range proposals {
+	for _, p := range propose(table, written) {
 		p.name = fitName(p.name, "view", views)
 		views[p.name], d.proposals = p.spec, append(d.proposals, p)
 	}
@@ -131,7 +127,15 @@ func (d *Draft) Secrets() map[string]string {
 	return secrets
 }
 
+// AllSecret reports whether every view is commented out, so that the draft does not run as it is.
+func (d *Draft) AllSecret() bool { return d.firstServed() < 0 }
+
+func (d *Draft) firstServed() int {
+	return slices.IndexFunc(d.proposals, func(p proposal) bool { return !p.secret })
+}
+
 // Example is the first view's path, with its key column in capitals.
 func (d *Draft) Example() string {
-	return d.proposals[0].name + "/" + strings.ToUpper(fitName(d.proposals[0].spec.Key, "key", nil))
+	first := d.proposals[max(0, d.firstServed())]
+	return first.name + "/" + strings.ToUpper(fitName(first.spec.Key, "key", nil))
 }
