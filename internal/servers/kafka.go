@@ -1,6 +1,8 @@
 package servers
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -13,6 +15,9 @@ import (
 	"github.com/IBM/sarama"
 	"golang.org/x/sync/errgroup"
 )
+
+// OldestKafkaVersion is of the oldest series that Freshet works with.
+const OldestKafkaVersion = "2.8.2"
 
 //go:embed kafka.pom.xml
 var kafkaPOM []byte
@@ -44,6 +49,8 @@ type Kafka struct {
 // KafkaSetup is the shape of a cluster.
 type KafkaSetup struct {
 	Brokers int
+	// Version is a release of Apache Kafka, or empty for the pinned one.
+	Version string
 	// Protocols are listeners beside PLAINTEXT, which Properties must set up.
 	Protocols  []string
 	Properties string
@@ -60,7 +67,8 @@ func (in Installer) StartKafka(ctx context.Context) (*Kafka, error) {
 
 // StartBrokers starts an empty cluster.
 func (in Installer) StartBrokers(ctx context.Context, setup KafkaSetup) (brokers []*Kafka, err error) {
-	java, jars, err := in.Java(ctx, "kafka-"+KafkaVersion, kafkaPOM)
+	version := cmp.Or(setup.Version, KafkaVersion)
+	java, jars, err := in.Java(ctx, "kafka-"+version, bytes.ReplaceAll(kafkaPOM, []byte("${kafka.version}"), []byte(version)))
 	if err != nil {
 		return nil, err
 	}

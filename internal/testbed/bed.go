@@ -196,7 +196,7 @@ func New(t testing.TB, options ...Option) *Bed {
 		b.Settings["redis"] = b.Group.Section()
 	}
 	if b.Kafka != nil {
-		require.Equal(t, servers.KafkaVersion, b.Kafka.Version)
+		require.Contains(t, []string{servers.KafkaVersion, servers.OldestKafkaVersion}, b.Kafka.Version)
 		b.Settings["kafka"] = "{brokers: " + b.BrokerList("PLAINTEXT") + "}"
 	}
 	return b
