@@ -53,7 +53,7 @@ type Ingest struct {
 
 // Run returns when ctx ends.
 func (in Ingest) Run(ctx context.Context) {
-	in.metrics, in.published = newMetrics(in.Registry), new(atomic.Bool)
+	in.metrics, in.published = newMetrics(in.Registry, in.Board), new(atomic.Bool)
 	if in.Config.Kafka == nil { // only this process reads its log
 		in.follow(ctx)
 	} else {

@@ -148,7 +148,7 @@ func (t *transaction) finish() {
 }
 
 func (t *transaction) resetShard(shard int, v *view.View, reason string) {
-	t.metrics.resets.WithLabelValues(v.Name, reason).Inc()
+	t.countReset(v, reason)
 	t.shards[shard].resets = append(t.shards[shard].resets, v.ID)
 	t.keepKeys(shard)
 }
@@ -162,8 +162,13 @@ func (t *transaction) reset(v *view.View, reason string) {
 		}
 	}
 	if news {
-		t.metrics.resets.WithLabelValues(v.Name, reason).Inc()
+		t.countReset(v, reason)
 	}
+}
+
+func (t *transaction) countReset(v *view.View, reason string) {
+	t.metrics.resets.WithLabelValues(v.Name, reason).Inc()
+	t.metrics.emptying.note(v.Name, reason, t.at)
 }
 
 // clear forgets the changes, but not which transaction this is.

@@ -30,6 +30,7 @@ type shard struct {
 	// expected is the offset last sought or reached, even if the log then delivered another.
 	expected int64
 	parked   bool
+	resets   *health.Recurrence
 }
 
 func (s *shard) name() string { return "shard " + strconv.Itoa(s.number) }
@@ -140,6 +141,9 @@ func (s *shard) apply(ctx context.Context, run *frame.Frame, parts []part) error
 	}
 	s.expected = step.Next
 	s.metrics.count(s.number, run, applied)
+	if applied.Reset {
+		s.noteReset()
+	}
 	s.reloads.add(applied.Lost)
 	for _, p := range parts {
 		s.metrics.visible(p.committedAt)
@@ -148,6 +152,20 @@ func (s *shard) apply(ctx context.Context, run *frame.Frame, parts []part) error
 		}
 	}
 	return err
+}
+
+// noteReset leaves out the first, which is how a shard begins.
+func (s *shard) noteReset() {
+	if s.resets == nil {
+		s.resets = &health.Recurrence{}
+		return
+	}
+	if lasts, recurs := s.resets.Add(time.Now()); recurs {
+		s.Board.NoteFor("shard resets", &health.Problem{
+			Cause: "every view keeps being emptied, because shards keep starting afresh",
+			Fix:   "find what restarts MySQL or empties Redis again and again; if Redis evicts keys, set maxmemory-policy to volatile-lru",
+		}, lasts)
+	}
 }
 
 func next(record framelog.Record) int64 {

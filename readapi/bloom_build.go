@@ -89,7 +89,7 @@ func (b *blooms) build(ctx context.Context, v *view.View, replace bool) (missing
 	if _, _, err := b.mark(v); err != nil {
 		return nil, err
 	}
-	leave, err := b.Gate.Enter()
+	leave, err := b.Gate.EnterScan(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -1,17 +1,20 @@
 package readapi
 
 import (
+	"bytes"
+	"errors"
+	"io"
 	"maps"
 	"slices"
 	"strconv"
 	"sync/atomic"
+	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/valyala/fasthttp"
 	"golang.org/x/sync/errgroup"
 
 	"freshet/internal/config"
+	"freshet/internal/health"
 	"freshet/internal/listener"
 	"freshet/internal/view"
 )
@@ -22,22 +25,24 @@ const (
 	keysAtOnce    = 128
 )
 
-var errReplyTooLarge = &problem{Status: fasthttp.StatusRequestEntityTooLarge, Detail: "the rows are larger than 64 MiB; ask for fewer keys, or set a lower limit"}
+var (
+	errBatchShape    = listener.BadRequest(`the body must be {"keys":["1","2"]}`)
+	errTooManyKeys   = tooLarge("a batch takes at most " + strconv.Itoa(maxKeys) + " keys")
+	errReplyTooLarge = tooLarge("the rows are larger than 64 MiB; ask for fewer keys, or set a lower limit")
+)
 
 // answerAll reads the keys side by side, so that they share round trips. One failure fails them all.
 func (a *API) answerAll(r *read, keys []view.Key) ([]answer, error) {
+	r.keys = len(keys)
 	answers := make([]answer, len(keys))
 	var group errgroup.Group
-	var bytes atomic.Int64
-	var failed atomic.Bool
+	var hasFailed atomic.Bool
 	group.SetLimit(keysAtOnce)
-	for i := 0; i < len(keys) && !failed.Load(); i++ {
+	for i := 0; i < len(keys) && !hasFailed.Load(); i++ {
 		group.Go(func() (err error) {
+			defer func() { hasFailed.CompareAndSwap(false, err != nil) }()
+			defer health.CatchPanic(&err)
 			answers[i], err = a.answer(r, keys[i])
-			if bytes.Add(int64(answers[i].Size())) > maxReplyBytes {
-				err = errReplyTooLarge
-			}
-			failed.CompareAndSwap(false, err != nil)
 			return err
 		})
 	}
@@ -59,29 +64,62 @@ func (a *API) summary(answers []answer) (all answer) {
 	return all
 }
 
-func (a *API) serveBatch(request *fasthttp.RequestCtx, r *read) error {
-	const shape = `the body must be {"keys":["1","2"]}`
-	var body struct {
-		Keys []jsontext.Value `json:"keys"`
-	}
-	if json.Unmarshal(request.PostBody(), &body, json.RejectUnknownMembers(true)) != nil || body.Keys == nil {
-		return listener.BadRequest(shape)
-	}
-	if len(body.Keys) > maxKeys {
-		return &problem{Status: fasthttp.StatusRequestEntityTooLarge, Detail: "a batch takes at most " + strconv.Itoa(maxKeys) + " keys"}
-	}
-	var keys []view.Key
-	seen := make(map[string]bool, len(body.Keys))
-	for i, written := range body.Keys {
-		text, err := jsontext.AppendUnquote(nil, written)
-		if written.Kind() == '0' {
-			text = written
-		} else if err != nil {
-			return listener.BadRequest(shape)
+// reserveKeys may wait, and the read then counts as arriving when the wait ends.
+func (r *read) reserveKeys(count int) error {
+	r.keys = count
+	err := r.room.reserveKeys(count)
+	r.arrived = time.Now()
+	return err
+}
+
+// batchKeys stops at the first key too many, however long the body is.
+func batchKeys(body []byte) (texts []string, err error) {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(body))
+	follows := func(wanted ...string) bool {
+		for _, text := range wanted {
+			token, err := decoder.ReadToken()
+			if err != nil || token.String() != text || (token.Kind() == '"') != (text == "keys") {
+				return false
+			}
 		}
-		key, err := parseKey(r.view, "key number "+strconv.Itoa(i+1), string(text))
+		return true
+	}
+	if !follows("{", "keys", "[") {
+		return nil, errBatchShape
+	}
+	for decoder.PeekKind() == '"' || decoder.PeekKind() == '0' {
+		if len(texts) == maxKeys {
+			return nil, errTooManyKeys
+		}
+		token, err := decoder.ReadToken()
 		if err != nil {
-			return err
+			return nil, errBatchShape
+		}
+		texts = append(texts, token.String())
+	}
+	if !follows("]", "}") {
+		return nil, errBatchShape
+	}
+	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
+		return nil, errBatchShape
+	}
+	return texts, nil
+}
+
+func (a *API) serveBatch(r *read, body []byte) (reply, error) {
+	texts, err := batchKeys(body)
+	if err != nil {
+		return reply{}, err
+	}
+	if err := r.reserveKeys(len(texts)); err != nil {
+		return reply{}, err
+	}
+	keys := make([]view.Key, 0, len(texts))
+	seen := make(map[string]bool, len(texts))
+	for i, text := range texts {
+		key, err := a.parseKey(r.view, "key number "+strconv.Itoa(i+1), text)
+		if err != nil {
+			return reply{}, err
 		}
 		if !seen[key.Text] {
 			seen[key.Text], keys = true, append(keys, key)
@@ -89,34 +127,37 @@ func (a *API) serveBatch(request *fasthttp.RequestCtx, r *read) error {
 	}
 	answers, err := a.answerAll(r, keys)
 	if err != nil {
-		return err
+		return reply{}, err
 	}
-	writeResults(request, keys, answers, a.summary(answers))
-	return nil
+	a.metrics.answered(r.view.Name, answers...)
+	return reply{answer: a.summary(answers), keys: keys, pages: answers}, nil
 }
 
 // serveLookup gives the rows of all keys that a lookup finds, as one list in the view's order.
-func (a *API) serveLookup(request *fasthttp.RequestCtx, r *read) error {
+func (a *API) serveLookup(r *read) (reply, error) {
 	lookups := r.view.Spec.Lookups
 	switch {
 	case len(lookups) == 0:
-		return listener.BadRequest("this view has no lookups")
+		return reply{}, listener.BadRequest("this view has no lookups")
 	case lookups[r.lookup] == nil:
-		return listener.BadRequest("by names no lookup of this view; " + config.Suggest(r.lookup, slices.Sorted(maps.Keys(lookups))))
+		return reply{}, listener.BadRequest("by names no lookup of this view; " + config.Suggest(r.lookup, slices.Sorted(maps.Keys(lookups))))
 	}
 	keys, found, err := a.lookUp(*r)
 	if err != nil {
-		return err
+		return reply{}, err
+	}
+	if err := r.reserveKeys(len(keys)); err != nil {
+		return reply{}, err
 	}
 	answers, err := a.answerAll(r, keys)
 	if err != nil {
-		return err
+		return reply{}, err
 	}
+	a.metrics.answered(view.LookupName(r.view.Name, r.lookup), found)
+	a.metrics.answered(r.view.Name, answers...)
 	all := a.summary(append(answers, found))
-	if all.Rows, _, err = r.view.Take(view.Page{Limit: r.page.Limit}, merge(r.view, answers)); err == nil {
-		writeRows(request, all)
-	}
-	return err
+	all.Rows, _, err = r.view.Take(view.Page{Limit: r.page.Limit}, merge(r.view, answers))
+	return reply{answer: all}, err
 }
 
 func (a *API) lookUp(r read) (keys []view.Key, found answer, err error) {
@@ -124,7 +165,7 @@ func (a *API) lookUp(r read) (keys []view.Key, found answer, err error) {
 	if r.view, err = a.Catalog.View(view.LookupName(target.Name, r.lookup)); err != nil {
 		return nil, answer{}, err
 	}
-	value, err := parseKey(r.view, "value", r.lookupValue)
+	value, err := a.parseKey(r.view, "value", r.lookupValue)
 	if err != nil {
 		return nil, answer{}, err
 	}
@@ -135,7 +176,7 @@ func (a *API) lookUp(r read) (keys []view.Key, found answer, err error) {
 	seen := map[string]bool{}
 	for _, row := range found.Rows.Rows {
 		given := row.Field(r.view.Columns[0].Name)
-		key, err := target.ParseKey(given.Text)
+		key, err := target.RequestedKey(a.Filler.Limited(target), given.Text)
 		if given.Null || view.IsBadValue(err) { // no row can have it
 			continue
 		} else if err != nil {
@@ -146,7 +187,7 @@ func (a *API) lookUp(r read) (keys []view.Key, found answer, err error) {
 		}
 	}
 	if len(keys) > maxKeys || !found.Complete {
-		return nil, answer{}, &problem{Status: fasthttp.StatusRequestEntityTooLarge, Detail: "the lookup gives more than " + strconv.Itoa(maxKeys) + " keys"}
+		return nil, answer{}, tooLarge("the lookup gives more than " + strconv.Itoa(maxKeys) + " keys")
 	}
 	return keys, found, nil
 }

@@ -40,10 +40,16 @@ func newMetrics(registry prometheus.Registerer, catalog *view.Catalog, memoryByt
 	return m
 }
 
-func (m *metrics) answered(v *view.View, how outcome) {
-	if m.reads[v.Name][how].Inc(); how == remembered {
-		m.remembered.Inc()
+func (m *metrics) answered(viewName string, answers ...answer) {
+	counters := m.reads[viewName]
+	for i := range answers {
+		counters[answers[i].outcome].Inc()
+		if answers[i].outcome == remembered {
+			m.remembered.Inc()
+		}
 	}
 }
+
+func (m *metrics) failed(viewName string, keys int) { m.reads[viewName][failed].Add(float64(keys)) }
 
 func (m *metrics) refused(status int) { m.refusals.WithLabelValues(strconv.Itoa(status)).Inc() }

@@ -18,6 +18,8 @@ const (
 	catchUpWait = 100 * time.Millisecond
 	// positionWait is how long it waits for MySQL to reach a token.
 	positionWait = time.Second
+	// pieceAttempts is how often a large entry may change under a read before that asks MySQL.
+	pieceAttempts = 3
 )
 
 // outcome is how a read was answered, or why an entry did not answer it.
@@ -34,6 +36,7 @@ const (
 	behind
 	bypassed
 	graced
+	failed
 )
 
 // answer is a page of one key.
@@ -42,6 +45,10 @@ type answer struct {
 	token   position.Token
 	outcome outcome
 	age     time.Duration
+	// cut means that the entry may answer, but that its rows are still to be collected.
+	cut bool
+	// counted means that the rows are in a room already.
+	counted bool
 }
 
 func (a *API) answer(r *read, key view.Key) (found answer, err error) {
@@ -50,7 +57,11 @@ func (a *API) answer(r *read, key view.Key) (found answer, err error) {
 	} else if found, err = a.readThrough(context.Background(), r, key); err != nil {
 		return answer{}, err
 	}
-	a.metrics.answered(r.view, found.outcome)
+	if !found.counted {
+		if err := r.room.take(found.Size()); err != nil {
+			return answer{}, err
+		}
+	}
 	if found.outcome == hit || found.outcome == remembered {
 		a.sampler.offer(r.view, key)
 	}
@@ -70,8 +81,7 @@ func (a *API) readThrough(ctx context.Context, r *read, key view.Key) (answer, e
 			continue
 		}
 		stamp := a.memory.stamp()
-		snapshot := a.snapshot(ctx, r, key)
-		cached, err := a.judge(r, snapshot, a.Config.MaxStaleness)
+		snapshot, cached, err := a.fromRedis(ctx, r, key)
 		if err != nil {
 			return answer{}, err
 		}
@@ -105,23 +115,51 @@ func (a *API) readThrough(ctx context.Context, r *read, key view.Key) (answer, e
 				return loaded, nil
 			}
 		}
-		return a.inPlaceOf(err, r, snapshot)
+		return a.inPlaceOf(ctx, err, r, key, snapshot)
 	}
 }
 
-// snapshot is empty if Redis cannot help with this read.
-func (a *API) snapshot(ctx context.Context, r *read, key view.Key) store.Snapshot {
+// fromRedis gives an empty snapshot if Redis cannot help with this read.
+func (a *API) fromRedis(ctx context.Context, r *read, key view.Key) (store.Snapshot, answer, error) {
 	if r.page.NeedsSource() {
-		return store.Snapshot{}
+		return store.Snapshot{}, answer{outcome: bypassed}, nil
 	}
 	snapshot, err := a.Store.Read(ctx, r.view, key, r.page)
-	if err != nil {
-		a.failures.Do(func() { a.Log.Debug("a read went past Redis", "cause", err) })
+	for attempt := 1; ; attempt++ {
+		if !snapshot.Covered || snapshot.Timeline != a.Source.Identity().Timeline {
+			a.troubles.bypassed(r.view.Name, err)
+		}
+		found, entryErr := a.fromEntry(ctx, r, key, snapshot, a.Config.MaxStaleness)
+		if !errors.Is(entryErr, errEntryChanged) {
+			return snapshot, found, entryErr
+		}
+		if attempt == pieceAttempts {
+			return store.Snapshot{}, answer{outcome: bypassed}, nil
+		}
+		snapshot, err = a.Store.ReadPiece(ctx, r.view, key, r.page) // most pages fit in a larger first piece
 	}
-	return snapshot
 }
 
-// judge decides whether an entry may answer. Only a hit has rows.
+// fromEntry is judge, with the whole page for a hit.
+func (a *API) fromEntry(ctx context.Context, r *read, key view.Key, snapshot store.Snapshot, maxAge time.Duration) (answer, error) {
+	found, err := a.judge(r, snapshot, maxAge)
+	if !found.cut {
+		return found, err
+	}
+	var page collected
+	if r.manyKeys {
+		page, err = a.collect(ctx, r, key, snapshot.Entry, r.room)
+	} else {
+		page, err = a.collectShared(ctx, r, key, snapshot.Entry)
+	}
+	if !page.enough {
+		return answer{outcome: short}, err
+	}
+	found.Rows, found.cut, found.counted = page.rows, false, true
+	return found, nil
+}
+
+// judge decides whether an entry may answer. Only a hit has rows, unless it is cut.
 func (a *API) judge(r *read, snapshot store.Snapshot, maxAge time.Duration) (answer, error) {
 	entry := snapshot.Entry
 	switch {
@@ -138,11 +176,16 @@ func (a *API) judge(r *read, snapshot store.Snapshot, maxAge time.Duration) (ans
 	case !shows, asOf < r.minimum.Position:
 		return answer{outcome: behind}, nil
 	}
+	found := answer{token: position.Token{Timeline: snapshot.Timeline, Position: upTo}, outcome: hit, age: age, cut: entry.Cut}
+	if found.cut {
+		return found, nil
+	}
 	rows, enough, err := r.view.Take(r.page, entry.Rows)
 	if !enough {
 		return answer{outcome: short}, err
 	}
-	return answer{rows, position.Token{Timeline: snapshot.Timeline, Position: upTo}, hit, age}, nil
+	found.Rows = rows
+	return found, nil
 }
 
 // inTimeline reports whether positions of a timeline mean anything to the source and to the read.
@@ -172,7 +215,7 @@ func (a *API) load(ctx context.Context, r *read, key view.Key) (answer, error) {
 	if r.view.Spec.Kind == config.Query {
 		page = r.view.Window()
 	}
-	loaded, err := a.Filler.Load(ctx, r.view, key, page)
+	loaded, err := a.Filler.Load(r.view, key, page)
 	if err != nil {
 		return answer{}, err
 	}
@@ -184,11 +227,14 @@ func (a *API) load(ctx context.Context, r *read, key view.Key) (answer, error) {
 }
 
 // inPlaceOf gives an old entry instead of an error, to a caller that has asked for that.
-func (a *API) inPlaceOf(failure error, r *read, snapshot store.Snapshot) (answer, error) {
+func (a *API) inPlaceOf(ctx context.Context, failure error, r *read, key view.Key, snapshot store.Snapshot) (answer, error) {
 	if r.grace == 0 || errors.Is(failure, source.ErrSchemaChanged) || errors.Is(failure, view.ErrTooLarge) {
 		return answer{}, failure
 	}
-	old, err := a.judge(r, snapshot, a.Config.MaxStaleness+r.grace)
+	old, err := a.fromEntry(ctx, r, key, snapshot, a.Config.MaxStaleness+r.grace)
+	if errors.Is(err, errNoRoom) {
+		return answer{}, err
+	}
 	if err != nil || old.outcome != hit {
 		return answer{}, failure
 	}

@@ -1,6 +1,9 @@
 package readapi
 
 import (
+	"bufio"
+	"bytes"
+	"io"
 	"strconv"
 
 	"github.com/valyala/fasthttp"
@@ -20,48 +23,108 @@ var outcomes = [...]struct{ name, status string }{
 	short:      {"partial", "freshet; fwd=partial"},
 	behind:     {"behind", "freshet; fwd=request"},
 	bypassed:   {"bypass", "freshet; fwd=bypass"},
+	failed:     {"error", ""},
 }
 
-// buffer borrows the reply's own, which finish gives back.
-func buffer(request *fasthttp.RequestCtx) []byte { return request.Response.SwapBody(nil)[:0] }
+const (
+	// Replies with more rows than this are sent as they are encoded, so that they need no copy.
+	largestBufferedBytes = 256 << 10
+	streamBufferBytes    = 32 << 10
+)
 
-func writeRows(request *fasthttp.RequestCtx, found answer) {
-	finish(request, appendRows(buffer(request), found.Rows), found)
+// reply is one page or, if it has keys, a page for each.
+type reply struct {
+	answer
+	keys  []view.Key
+	pages []answer
 }
 
-func writeResults(request *fasthttp.RequestCtx, keys []view.Key, answers []answer, all answer) {
-	body := append(buffer(request), `{"results":{`...)
-	for i, key := range keys {
-		if i > 0 {
-			body = append(body, ',')
-		}
-		body = append(column.AppendString(body, key.Text), ':')
-		body = appendRows(body, answers[i].Rows)
-		body = append(body, '}')
+// textWriter is a bytes.Buffer or a bufio.Writer. Only the second can fail, and its Flush then says so.
+type textWriter interface {
+	io.Writer
+	io.StringWriter
+	AvailableBuffer() []byte
+}
+
+// send releases the room once the rows are no longer needed.
+func (r *reply) send(request *fasthttp.RequestCtx, held *room) {
+	request.SetContentType("application/json")
+	request.Response.Header.Set("Cache-Status", outcomes[r.outcome].status)
+	if r.outcome == graced {
+		request.Response.Header.Set(fasthttp.HeaderAge, strconv.Itoa(int(r.age.Seconds())))
 	}
-	finish(request, append(body, '}'), all)
+	if max(held.used, r.Size()) > largestBufferedBytes {
+		r.stream(request, held)
+		return
+	}
+	body := bytes.NewBuffer(request.Response.SwapBody(nil)[:0])
+	r.encode(body)
+	request.Response.SwapBody(body.Bytes())
+	held.release()
 }
 
-// appendRows splices in the stored JSON, and leaves the object open.
-func appendRows(body []byte, rows view.Rows) []byte {
-	body = append(body, `{"rows":[`...)
+func (r reply) stream(request *fasthttp.RequestCtx, held *room) {
+	held.shrink()
+	var length byteCounter
+	out := bufio.NewWriterSize(&length, streamBufferBytes)
+	r.encode(out)
+	_ = out.Flush() // counting cannot fail
+
+	reader, writer := io.Pipe()
+	request.SetBodyStream(reader, int(length)) // the server closes the reader, however the reply ends
+	go func() {
+		defer held.release()
+		out.Reset(writer)
+		r.encode(out)
+		writer.CloseWithError(out.Flush())
+	}()
+}
+
+type byteCounter int
+
+func (c *byteCounter) Write(text []byte) (int, error) {
+	*c += byteCounter(len(text))
+	return len(text), nil
+}
+
+//nolint:errcheck // see textWriter
+func (r *reply) encode(out textWriter) {
+	if r.keys == nil {
+		encodeRows(out, r.Rows)
+	} else {
+		out.WriteString(`{"results":{`)
+		for i, key := range r.keys {
+			if i > 0 {
+				out.WriteString(",")
+			}
+			out.Write(column.AppendString(out.AvailableBuffer(), key.Text))
+			out.WriteString(":")
+			encodeRows(out, r.pages[i].Rows)
+			out.WriteString("}")
+		}
+		out.WriteString("}")
+	}
+	out.WriteString(`,"token":"`)
+	out.Write(r.token.Append(out.AvailableBuffer()))
+	out.WriteString("\"}\n")
+}
+
+// encodeRows splices in the stored JSON, and leaves the object open.
+//
+//nolint:errcheck // see textWriter
+func encodeRows(out textWriter, rows view.Rows) {
+	out.WriteString(`{"rows":[`)
 	for i, row := range rows.Rows {
 		if i > 0 {
-			body = append(body, ',')
+			out.WriteString(",")
 		}
-		body = append(body, row.JSON()...)
+		out.WriteString(row.JSON())
 	}
 	if rows.Complete {
-		return append(body, `],"next":null`...)
+		out.WriteString(`],"next":null`)
+		return
 	}
-	return append(rows.Rows[len(rows.Rows)-1].AppendCursor(append(body, `],"next":"`...)), '"')
-}
-
-func finish(request *fasthttp.RequestCtx, body []byte, found answer) {
-	request.Response.SwapBody(append(found.token.Append(append(body, `,"token":"`...)), "\"}\n"...))
-	request.SetContentType("application/json")
-	request.Response.Header.Set("Cache-Status", outcomes[found.outcome].status)
-	if found.outcome == graced {
-		request.Response.Header.Set(fasthttp.HeaderAge, strconv.Itoa(int(found.age.Seconds())))
-	}
+	out.WriteString(`],"next":"`)
+	out.Write(rows.Rows[len(rows.Rows)-1].AppendCursor(out.AvailableBuffer()))
+	out.WriteString(`"`)
 }

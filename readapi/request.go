@@ -36,6 +36,11 @@ type read struct {
 	arrived time.Time
 
 	lookup, lookupValue string
+
+	room *room
+	// manyKeys is set for a batch or a lookup, and keys is how many it is known to read.
+	manyKeys bool
+	keys     int
 }
 
 // newRead is a read with no parameters.
@@ -69,7 +74,7 @@ func (a *API) parseRead(request *fasthttp.RequestCtx, name, query string, isLook
 		case has(parameter) && parameter != "where":
 			return read{}, listener.BadRequest(parameter + " is given twice")
 		}
-		if err := r.set(parameter, value); err != nil {
+		if err := r.set(a.Filler.Limited(v), parameter, value); err != nil {
 			return read{}, err
 		}
 		if seen = append(seen, parameter); parameter == "limit" || parameter == "after" || parameter == "where" {
@@ -94,7 +99,7 @@ func (a *API) parseRead(request *fasthttp.RequestCtx, name, query string, isLook
 	return r, err
 }
 
-func (r *read) set(parameter, value string) (err error) {
+func (r *read) set(ctx context.Context, parameter, value string) (err error) {
 	switch parameter {
 	case "limit":
 		most := view.MaxRows
@@ -105,12 +110,12 @@ func (r *read) set(parameter, value string) (err error) {
 			return listener.BadRequest("limit must be from 1 to " + strconv.Itoa(most))
 		}
 	case "after":
-		return about("after", r.view.Continue(context.Background(), &r.page, value))
+		return about("after", r.view.Continue(ctx, &r.page, value))
 	case "where":
 		if len(r.page.Filters) == maxFilters {
 			return listener.BadRequest("there are more than " + strconv.Itoa(maxFilters) + " filters")
 		}
-		filter, err := r.view.ParseFilter(context.Background(), value)
+		filter, err := r.view.ParseFilter(ctx, value)
 		r.page.Filters = append(r.page.Filters, filter)
 		return about("where", err)
 	case "token":
@@ -131,11 +136,11 @@ func (r *read) set(parameter, value string) (err error) {
 	return nil
 }
 
-func parseKey(v *view.View, subject, text string) (view.Key, error) {
+func (a *API) parseKey(v *view.View, subject, text string) (view.Key, error) {
 	if len(text) > view.MaxKeyBytes {
 		return view.Key{}, listener.BadRequest(subject + " is longer than " + strconv.Itoa(view.MaxKeyBytes) + " bytes")
 	}
-	key, err := v.RequestedKey(context.Background(), text)
+	key, err := v.RequestedKey(a.Filler.Limited(v), text)
 	return key, about(subject, err)
 }
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/valyala/fasthttp"
-	"golang.org/x/time/rate"
+	"golang.org/x/sync/semaphore"
 
 	"freshet/internal/config"
 	"freshet/internal/fill"
@@ -24,6 +24,7 @@ import (
 	"freshet/internal/framelog"
 	"freshet/internal/health"
 	"freshet/internal/listener"
+	"freshet/internal/quota"
 	"freshet/internal/source"
 	"freshet/internal/store"
 	"freshet/internal/view"
@@ -34,7 +35,8 @@ const Part = "api"
 
 const (
 	maxHeaderBytes = 32 << 10
-	maxBodyBytes   = 1 << 20
+	// maxConnections bounds the memory of requests that are small, or that wait.
+	maxConnections = 16_384
 	readTimeout    = 5 * time.Second
 	writeTimeout   = 30 * time.Second
 	idleTimeout    = 2 * time.Minute
@@ -65,20 +67,25 @@ type API struct {
 	blooms       *blooms
 	memory       *memory
 	sampler      *sampler
-	failures     *rate.Sometimes
+	troubles     *troubles
+	readMemory   *quota.Pool
+	bodyMemory   *semaphore.Weighted
+	shared       *sharedPages
 	wasCacheable bool
 }
 
 // Run serves until ctx ends, then finishes the requests in progress.
 func (a API) Run(ctx context.Context, address net.Listener) error {
-	a.guard, a.failures = listener.NewGuard(a.Config.API), &rate.Sometimes{Interval: 10 * time.Second}
+	a.guard, a.troubles = listener.NewGuard(a.Config.API), newTroubles(a.Board, a.Catalog)
+	a.readMemory, a.bodyMemory = quota.New(readMemoryBytes), semaphore.NewWeighted(bodyMemoryBytes)
+	a.shared = &sharedPages{pages: map[pageID]*sharedPage{}}
 	a.blooms, a.memory, a.sampler = newBlooms(&a), newMemory(&a), newSampler()
 	a.metrics = newMetrics(a.Registry, a.Catalog, a.memory.bytes)
 	server := &fasthttp.Server{
 		Handler: a.serve, ErrorHandler: refuseMalformed, Logger: log.New(io.Discard, "", 0),
-		ReadBufferSize: maxHeaderBytes, MaxRequestBodySize: maxBodyBytes, DisablePreParseMultipartForm: true,
+		ReadBufferSize: maxHeaderBytes, MaxRequestBodySize: maxBodyBytes, StreamRequestBody: true, DisablePreParseMultipartForm: true,
 		ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
-		NoDefaultServerHeader: true, CloseOnShutdown: true, SecureErrorLogMessage: true,
+		Concurrency: maxConnections, NoDefaultServerHeader: true, CloseOnShutdown: true, SecureErrorLogMessage: true,
 	}
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -103,23 +110,33 @@ func (a API) Run(ctx context.Context, address net.Listener) error {
 }
 
 func (a *API) serve(request *fasthttp.RequestCtx) {
-	defer func() {
-		if failure := recover(); failure != nil { // fasthttp would let one request end the process
-			a.Log.Error("a request panicked", "cause", failure)
-			(&problem{Status: fasthttp.StatusInternalServerError, Detail: "the request could not be answered"}).Write(request)
-		}
-	}()
-	if err := a.route(request); err != nil {
-		refusal := a.describe(err)
-		a.metrics.refused(refusal.Status)
-		refusal.Write(request)
+	// A proxy that kept a reply would serve it with no promise of freshness.
+	request.Response.Header.Set(fasthttp.HeaderCacheControl, "private, no-cache")
+	err := a.route(request)
+	if err == nil {
+		return
 	}
+	if bug, panicked := errors.AsType[*health.Panic](err); panicked {
+		a.Log.Error("a request panicked", "cause", bug.Value, "stack", bug.Stack)
+	}
+	refusal := describe(err)
+	a.metrics.refused(refusal.Status)
+	refusal.Write(request)
 }
 
-func (a *API) route(request *fasthttp.RequestCtx) error {
+func (a *API) route(request *fasthttp.RequestCtx) (err error) {
+	defer health.CatchPanic(&err) // fasthttp would let one request end the process
 	if !a.guard.Allows(request.Request.Header.Peek(fasthttp.HeaderAuthorization)) {
 		request.Response.Header.Set(fasthttp.HeaderWWWAuthenticate, "Bearer")
 		return &problem{Status: fasthttp.StatusUnauthorized, Detail: "send a configured token as Authorization: Bearer TOKEN"}
+	}
+	borrowed, err := a.readBody(request)
+	if borrowed > 0 {
+		defer a.bodyMemory.Release(borrowed)
+	}
+	if err != nil {
+		request.SetConnectionClose() // the rest of the body is not worth reading
+		return err
 	}
 	// The path is split before it is unescaped, and never normalised, so that a key can hold anything.
 	path, query, _ := strings.Cut(string(request.RequestURI()), "?")
@@ -145,36 +162,9 @@ func (a *API) route(request *fasthttp.RequestCtx) error {
 		return view.ErrUnknown
 	}
 
-	answer := a.serveLookup
-	if isBatch {
-		answer = a.serveBatch
-	} else if hasKey {
-		text, err := url.PathUnescape(key)
-		if err != nil {
-			return listener.BadRequest("the key has a % that is not followed by two hex digits")
-		}
-		answer = func(request *fasthttp.RequestCtx, r *read) error { return a.serveKey(request, r, text) }
+	asked := viewRequest{RequestCtx: request, viewName: name, query: query, isBatch: isBatch, isLookup: !hasKey}
+	if asked.key, err = url.PathUnescape(key); err != nil {
+		return listener.BadRequest("the key has a % that is not followed by two hex digits")
 	}
-	for attempt := 1; ; attempt++ {
-		r, err := a.parseRead(request, name, query, !hasKey)
-		if err == nil {
-			err = answer(request, &r)
-		}
-		if !errors.Is(err, source.ErrSchemaChanged) || attempt == 3 {
-			return err
-		}
-	}
-}
-
-func (a *API) serveKey(request *fasthttp.RequestCtx, r *read, text string) error {
-	key, err := parseKey(r.view, "the key", text)
-	if err != nil {
-		return err
-	}
-	found, err := a.answer(r, key)
-	if err != nil {
-		return err
-	}
-	writeRows(request, found)
-	return nil
+	return a.serveView(&asked)
 }

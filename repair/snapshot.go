@@ -46,7 +46,9 @@ func (w *Walker) snapshot(ctx context.Context, kafka *framelog.Kafka, job *store
 						err = writer.Add(ctx, v, batch[i], loaded[i])
 					}
 				}
-				w.count(&done, len(batch), loaded)
+				if err == nil {
+					w.count(&done, len(batch), loaded)
+				}
 				return loaded, err
 			})
 		})

@@ -58,25 +58,39 @@ func (w *Walker) newPacer() *pacer {
 	return p
 }
 
-// inBatches calls work on parts of the keys. Work returns what it loaded.
-func (p *pacer) inBatches(ctx context.Context, v *view.View, keys []view.Key, work func(context.Context, []view.Key) ([]*view.Loaded, error)) error {
+// batchWork returns what it loaded.
+type batchWork func(context.Context, []view.Key) ([]*view.Loaded, error)
+
+// inBatches calls work on parts of the keys.
+func (p *pacer) inBatches(ctx context.Context, v *view.View, keys []view.Key, work batchWork) error {
 	group, running := errgroup.WithContext(ctx)
 	group.SetLimit(batchesAtOnce)
 	for len(keys) > 0 && running.Err() == nil {
 		batch := keys[:min(len(keys), int(p.keys[v.Name].Load()))]
 		keys = keys[len(batch):]
-		group.Go(func() error {
-			loaded, err := work(running, batch)
-			if err != nil {
-				return err
-			}
-			return p.pay(running, v, len(batch), loaded)
-		})
+		group.Go(func() error { return p.do(running, v, batch, work) })
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
 	return ctx.Err()
+}
+
+// do halves a batch whose keys turn out to be too large together.
+func (p *pacer) do(ctx context.Context, v *view.View, batch []view.Key, work batchWork) (err error) {
+	defer health.CatchPanic(&err)
+	loaded, err := work(ctx, batch)
+	if errors.Is(err, source.ErrOverflow) {
+		half := len(batch) / 2
+		if err := p.do(ctx, v, batch[:half], work); err != nil {
+			return err
+		}
+		return p.do(ctx, v, batch[half:], work)
+	}
+	if err != nil {
+		return err
+	}
+	return p.pay(ctx, v, len(batch), loaded)
 }
 
 func (p *pacer) pay(ctx context.Context, v *view.View, keys int, loaded []*view.Loaded) (err error) {

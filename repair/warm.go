@@ -59,7 +59,9 @@ func (w *Walker) Warm(ctx context.Context, only string, until time.Time) (Moved,
 		err = w.walkKeys(ctx, w.chosen(only), progress.Next, func(v *view.View, keys []view.Key, next bookmark) error {
 			err := pace.inBatches(ctx, v, keys, func(ctx context.Context, batch []view.Key) ([]*view.Loaded, error) {
 				loaded, err := w.Filler.FillAll(ctx, v, batch, until)
-				w.count(&done, len(batch), loaded)
+				if err == nil {
+					w.count(&done, len(batch), loaded)
+				}
 				return loaded, err
 			})
 			if err != nil {

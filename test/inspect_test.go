@@ -27,7 +27,11 @@ func awaitStatus(b *testbed.Bed, problems string) (report status.Status) {
 		require.NoError(b.T, json.Unmarshal([]byte(stdout), &report), stderr)
 		require.Equal(b.T, min(1, len(report.Problems)), exit)
 		require.NotContains(b.T, stdout, testbed.Password)
-		if !regexp.MustCompile(problems).MatchString(fmt.Sprint(report.Problems)) {
+		var listed []string
+		for _, problem := range report.Problems {
+			listed = append(listed, "{"+problem.Subject+" "+problem.Cause+" "+problem.Fix+"}")
+		}
+		if !regexp.MustCompile(problems).MatchString(fmt.Sprint(listed)) {
 			return fmt.Errorf("the problems are %v", report.Problems)
 		}
 		return nil

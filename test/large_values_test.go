@@ -58,7 +58,7 @@ func loadsRightly(t *testing.T, b *testbed.Bed, name, order string, filters ...s
 		return b.Select("SELECT /*+ SET_VAR(sort_buffer_size = 64000000) */ * FROM docs WHERE " + where + " ORDER BY " + order)
 	}
 	load := func(requests ...view.Request) []*view.Loaded {
-		loaded, err := v.Load(t.Context(), clients.Source, requests)
+		loaded, err := v.Load(t.Context(), clients.Source, requests, func(int) bool { return true })
 		require.NoError(t, err, name)
 		return loaded
 	}

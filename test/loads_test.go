@@ -42,7 +42,7 @@ func TestKeysLoadedTogetherCompareAsTheyDoAlone(t *testing.T) {
 					require.NoError(t, err)
 					requests = append(requests, view.Request{Key: parsed, Page: v.Window()})
 				}
-				loaded, err := v.Load(t.Context(), clients.Source, requests)
+				loaded, err := v.Load(t.Context(), clients.Source, requests, func(int) bool { return true })
 				require.NoError(t, err)
 				for i, request := range requests {
 					var rows []json.RawMessage

@@ -164,7 +164,8 @@ func TestMissesThatArriveTogetherShareASelect(t *testing.T) {
 
 func TestLoadsAreBoundedAcrossProcesses(t *testing.T) {
 	b := testbed.NewShop(t, smallShop, testbed.WithKafka, testbed.OwnRedis)
-	b.Settings["loads"] = "{timeout: 30s}"
+	b.Settings["loads"] = "{timeout: 30s, concurrent: 128}"
+	const oneView = 128 / 2
 	nodes := twoAPIs(b)
 	nodes[0].Converged("contracts/M1", contractsOf("M1"))
 	for round, redisDown := range []bool{false, true} {
@@ -181,20 +182,20 @@ func TestLoadsAreBoundedAcrossProcesses(t *testing.T) {
 				reply, err := nodes[reader%2].Try(http.MethodGet, fmt.Sprint(nodes[reader%2].API, "/v1/views/spend/", 1000*round+reader), "")
 				if reply.Status == http.StatusOK {
 					served.Add(1)
-				} else if refused.Add(1); reply.Header.Get("Retry-After") == "" || time.Since(began) > 10*time.Second {
+				} else if refused.Add(1); reply.Header.Get("Retry-After") == "" || time.Since(began) > 15*time.Second {
 					return fmt.Errorf("a slow or bare refusal: %d %s", reply.Status, reply.Body)
 				}
 				return err
 			})
 		}()
-		testbed.Until(t, "the rest are turned away", func() bool { return refused.Load() >= 400-128 })
-		assert.Equal(t, 128, waitingForLocks(b))
+		testbed.Until(t, "the rest are turned away", func() bool { return refused.Load() >= 400-oneView })
+		assert.Equal(t, oneView, waitingForLocks(b))
 		assert.True(t, redisDown || nodes[1].Get("contracts/M1").Hit(), "hits go on")
 		unlock()
 		<-done
 		t.Logf("400 slow cold keys, Redis down %t: %d SELECTs, %d served, %d refused", redisDown, b.Door.Selects()-selects, served.Load(), refused.Load())
-		assert.Equal(t, 128, b.Door.Selects()-selects)
-		assert.EqualValues(t, 128, served.Load())
+		assert.Equal(t, oneView, b.Door.Selects()-selects)
+		assert.EqualValues(t, oneView, served.Load())
 	}
 	assert.Equal(t, "fwd=bypass", nodes[1].Right("orders/1", ordersOf(1, 20)).Cache())
 }
@@ -286,6 +287,11 @@ func TestDatabaseSwitch(t *testing.T) {
 	turn("off", http.StatusServiceUnavailable)
 	selects := b.Door.Selects()
 	assert.Contains(t, nodes[1].Ask("orders/2").Body, "switched off")
+	weighings := b.Door.Count("WEIGHT_STRING")
+	for _, path := range []string{"contracts/商户", "orders/1?where=address.eq.東京"} {
+		assert.Contains(t, nodes[1].Ask(path).Body, "switched off")
+	}
+	assert.Zero(t, weighings(), "text that only MySQL can weigh")
 	followsWrites(nodes[1], 1)
 	b.Exec(newOrder(1))
 	testbed.Until(t, "a strong read is served", func() bool { return nodes[1].Ask("orders/1?consistency=strong").Hit() })

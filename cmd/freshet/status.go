@@ -70,7 +70,11 @@ func printFigures(out io.Writer, s *status.Status) {
 		hits = fmt.Sprintf("%.1f%% now; %s", 100**s.HitRate, hits)
 	}
 	fmt.Fprintf(out, "hit rate\t%s\n", hits)
-	fmt.Fprintf(out, "each second\t%.0f commits, %.0f changes applied, %.0f reads, %.0f loads\n", s.Rates["transactions"], s.Rates["changes"], s.Rates["reads"], s.Rates["loads"])
+	fmt.Fprintf(out, "each second\t%.0f commits, %.0f changes applied, %.0f reads, %.0f loads\n",
+		s.Rates["transactions"], s.Rates["changes"], s.Rates["reads"], s.Rates["loads"])
+	if failed := s.Totals["failed_reads"]; failed > 0 {
+		fmt.Fprintf(out, "failed reads\t%.1f a second now; %.0f since the start\n", s.Rates["failed_reads"], failed)
+	}
 	repaired := "none yet"
 	if pass := s.LastRepair; pass != nil {
 		repaired = fmt.Sprintf("%v ago: checked %d, drifted %d, repaired %d", ago(pass.FinishedAt), pass.Checked, pass.Drifted, pass.Repaired)

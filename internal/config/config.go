@@ -89,7 +89,7 @@ type TLS struct {
 
 // Loads limits the SELECTs of all processes together.
 type Loads struct {
-	Concurrent int           `yaml:"concurrent" jsonschema_description:"SELECTs that may run at once."`
+	Concurrent int           `yaml:"concurrent" jsonschema_description:"SELECTs that may run at once. By default, as many as fit in a quarter of the connections that MySQL allows."`
 	PerSecond  int           `yaml:"per_second" jsonschema_description:"SELECTs that may start in a second."`
 	Timeout    time.Duration `yaml:"timeout" jsonschema_description:"For one SELECT."`
 }
@@ -183,7 +183,7 @@ func (c *Config) setDefaults() {
 	c.API.Listen, c.Admin.Listen = "127.0.0.1:8080", "127.0.0.1:8081"
 	c.MaxStaleness = 5 * time.Second
 	c.Shards, c.MemoryMB = 16, 64
-	c.Loads = Loads{Concurrent: 128, PerSecond: 10_000, Timeout: 3 * time.Second}
+	c.Loads = Loads{PerSecond: 10_000, Timeout: 3 * time.Second}
 	c.Repair = Repair{Every: 10 * time.Minute, RowsPerSecond: 50_000}
 }
 

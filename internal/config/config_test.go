@@ -33,7 +33,7 @@ func TestShopLoadsWithDefaults(t *testing.T) {
 	assert.Equal(t, &View{Kind: List, Table: "orders", Key: "user_id", OrderBy: "created_at", Keep: 100, TTL: TTL(time.Hour)}, cfg.Views["orders"])
 	assert.Equal(t, &Lookup{"merchants", "name", "code"}, cfg.Views["contracts"].Lookups["name"])
 	assert.Equal(t, 15*time.Minute, cfg.Sales.Hold)
-	assert.Equal(t, 128, cfg.Loads.Concurrent)
+	assert.Zero(t, cfg.Loads.Concurrent, "it follows the server")
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {

@@ -42,12 +42,14 @@ func (d *decoder) validate(c *Config) error {
 		d.require(c.MaxStaleness >= 100*time.Millisecond, "max_staleness", "must be at least 100ms"),
 		d.upTo("shards", c.Shards, 1024),
 		d.require(0 <= c.MemoryMB && c.MemoryMB <= 65_536, "memory_mb", "must be from 0 to 65536"),
-		d.upTo("loads.concurrent", c.Loads.Concurrent, 10_000),
 		d.upTo("loads.per_second", c.Loads.PerSecond, 10_000_000),
 		d.upTo("repair.rows_per_second", c.Repair.RowsPerSecond, 1_000_000_000),
 		d.require(c.Snapshot.Every == 0 || c.Kafka != nil && c.Snapshot.Every < c.Kafka.Retention, "snapshot.every",
 			"needs a kafka section, with a retention longer than this"),
 		d.require(len(c.Views) > 0, "views", "declare at least one view"),
+	}
+	if d.lines["loads.concurrent"] != 0 {
+		faults = append(faults, d.upTo("loads.concurrent", c.Loads.Concurrent, 10_000))
 	}
 	if c.MySQL.PrimaryDSN != "" {
 		faults = append(faults, d.dsn("mysql.primary_dsn", c.MySQL.PrimaryDSN, false))

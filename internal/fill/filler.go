@@ -62,7 +62,8 @@ func (f *Filler) Start(v *view.View, key view.Key, need store.Need) <-chan singl
 	return f.flights.DoChan(v.ID+":"+key.ID, func() (any, error) { return f.fill(context.Background(), v, key, need) })
 }
 
-func (f *Filler) fill(ctx context.Context, v *view.View, key view.Key, need store.Need) (Filled, error) {
+func (f *Filler) fill(ctx context.Context, v *view.View, key view.Key, need store.Need) (filled Filled, err error) {
+	defer health.CatchPanic(&err)
 	if err := f.refusal(v); err != nil { // before a lease replaces an entry
 		return Filled{}, err
 	}
@@ -75,24 +76,26 @@ func (f *Filler) fill(ctx context.Context, v *view.View, key view.Key, need stor
 		return Filled{}, ErrNoLease
 	}
 
-	loaded, err := f.Load(ctx, v, key, v.Window())
+	loaded, err := f.hold(v, key, v.Window())
+	defer func() { loaded.release() }()
 	if err == nil && loaded.Lo < lease.Fence {
 		waiting, cancel := context.WithTimeout(ctx, fenceWait)
 		defer cancel()
 		if f.source.Await(waiting, position.Token{Timeline: timeline, Position: lease.Fence}) == nil {
-			loaded, err = f.Load(ctx, v, key, v.Window())
+			loaded.release()
+			loaded, err = f.hold(v, key, v.Window())
 		}
 	}
 	if err != nil {
 		_ = f.store.Release(ctx, lease) // otherwise it expires
 		return Filled{}, err
 	}
-	cached, _ := f.store.Install(ctx, lease, loaded, time.Time{}) // the rows are an answer either way
-	return Filled{loaded, cached}, nil
+	cached, _ := f.store.Install(ctx, lease, loaded.Loaded, time.Time{}) // the rows are an answer either way
+	return Filled{loaded.Loaded, cached}, nil
 }
 
 func (f *Filler) leaseLifetime() time.Duration {
-	return f.gate.limits.Timeout + queueLimit + time.Second
+	return f.gate.limits.Timeout + f.gate.queueLimit() + time.Second
 }
 
 // ErrNotFollowed means that Redis has no state for a view, so that nothing could keep an entry true.
@@ -136,7 +139,10 @@ func (f *Filler) FillAll(ctx context.Context, v *view.View, keys []view.Key, unt
 func sideBySide(count int, call func(int) error) error {
 	var group errgroup.Group
 	for i := range count {
-		group.Go(func() error { return call(i) })
+		group.Go(func() (err error) {
+			defer health.CatchPanic(&err)
+			return call(i)
+		})
 	}
 	return group.Wait()
 }

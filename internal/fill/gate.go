@@ -7,17 +7,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"freshet/internal/config"
-	"freshet/internal/health"
+	"freshet/internal/quota"
+	"freshet/internal/source"
 	"freshet/internal/store"
 )
 
 const (
-	reportEvery = 200 * time.Millisecond
-	// queueLimit is how long a load waits for its turn before its readers are turned away.
-	queueLimit = 500 * time.Millisecond
+	// longestQueue is how long a load may wait for its turn before its readers are turned away.
+	longestQueue = 3 * time.Second
+	// longestRateWait is shorter, because a queue for the rate does not drain any faster later.
+	longestRateWait = 500 * time.Millisecond
 )
 
 // Why a load was not run.
@@ -31,93 +34,79 @@ var (
 // the background, so a load costs no call, and they stay as they were while Redis is down.
 type Gate struct {
 	limits config.Loads
-	member *store.Member
-	rate   *rate.Limiter
+	source *source.Source
 	store  *store.Store
 
-	control atomic.Pointer[store.Control]
+	// slots has one for each load of the share.
+	slots *quota.Pool
+	rate  *rate.Limiter
+	scans *semaphore.Weighted
 
-	mu      sync.Mutex
-	running int
-	changed chan struct{}
+	control atomic.Pointer[store.Control]
+	// reserved counts the connections that this process's roles open by themselves.
+	reserved atomic.Int64
+
+	// reporting guards member and limit.
+	reporting sync.Mutex
+	member    *store.Member
+	// limit is how many loads all processes together may run.
+	limit int
 }
 
 // NewGate returns a gate that allows one load at a time until it has heard from Redis.
-func NewGate(limits config.Loads, st *store.Store) *Gate {
-	g := &Gate{limits: limits, store: st, member: st.Join(limits.Concurrent), rate: rate.NewLimiter(1, 1), changed: make(chan struct{})}
+func NewGate(limits config.Loads, src *source.Source, st *store.Store) *Gate {
+	g := &Gate{
+		limits: limits, source: src, store: st, slots: quota.New(1), rate: rate.NewLimiter(1, 1), scans: semaphore.NewWeighted(1),
+		member: st.Join(1), limit: 1,
+	}
 	g.adopt(store.Control{Share: 1})
 	return g
-}
-
-// Run keeps the share and the database switch current until ctx ends.
-func (g *Gate) Run(ctx context.Context, board *health.Board) {
-	board.Poll(ctx, store.Part, reportEvery, func(ctx context.Context) error {
-		board.Note("redis memory", g.store.Full())
-		return g.Report(ctx)
-	})
-	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportEvery)
-	defer cancel()
-	_ = g.member.Leave(leaving) // otherwise the share lapses by itself
-}
-
-// Report exchanges news with the other processes once.
-func (g *Gate) Report(ctx context.Context) error {
-	g.mu.Lock()
-	last, running := g.Control(), g.running
-	g.mu.Unlock()
-	control, err := g.member.Report(ctx, last, running)
-	g.adopt(control)
-	return err
 }
 
 // Control is the last that was heard.
 func (g *Gate) Control() store.Control { return *g.control.Load() }
 
-func (g *Gate) adopt(control store.Control) {
-	perSecond := float64(g.limits.PerSecond) * float64(max(1, control.Share)) / float64(g.limits.Concurrent)
-	g.rate.SetLimit(rate.Limit(perSecond))
-	g.rate.SetBurst(1 + int(perSecond/10))
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.control.Store(&control)
-	g.wake()
+func (g *Gate) queueLimit() time.Duration {
+	return max(longestRateWait, min(g.limits.Timeout, longestQueue))
 }
 
-func (g *Gate) wake() {
-	close(g.changed)
-	g.changed = make(chan struct{})
-}
-
-// Enter waits briefly for the right to run one load.
-func (g *Gate) Enter() (leave func(), err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), queueLimit)
+// enter waits briefly for the right to run one load. Loads of one class never hold more than half of the share.
+func (g *Gate) enter(class string) (leave func(), err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), g.queueLimit())
 	defer cancel()
-	if g.rate.Wait(ctx) != nil {
+	if g.slots.Acquire(ctx, class, 1) != nil {
 		return nil, ErrOverloaded
 	}
-	for {
-		g.mu.Lock()
-		off, admitted, changed := g.Control().DatabaseOff, g.running < g.Control().Share, g.changed
-		if admitted && !off {
-			g.running++
-		}
-		g.mu.Unlock()
-		if off {
-			return nil, ErrDatabaseOff
-		} else if admitted {
-			return g.leave, nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, ErrOverloaded
-		}
+	leave = func() { g.slots.Release(class, 1) }
+	if err := g.pass(); err != nil {
+		leave()
+		return nil, err
 	}
+	return leave, nil
 }
 
-func (g *Gate) leave() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.running--
-	g.wake()
+// pass applies the rate and the switch to one statement.
+func (g *Gate) pass() error {
+	ctx, cancel := context.WithTimeout(context.Background(), longestRateWait)
+	defer cancel()
+	if g.rate.Wait(ctx) != nil {
+		return ErrOverloaded
+	}
+	if g.Control().DatabaseOff {
+		return ErrDatabaseOff
+	}
+	return nil
+}
+
+// EnterScan waits for the right to read a whole table. That takes long, so it has a connection that loads do not count on.
+func (g *Gate) EnterScan(ctx context.Context) (leave func(), err error) {
+	if err := g.scans.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	leave = func() { g.scans.Release(1) }
+	if err := g.pass(); err != nil {
+		leave()
+		return nil, err
+	}
+	return leave, nil
 }

@@ -70,8 +70,8 @@ func New(cfg *config.Config, log *slog.Logger) (s *Service, err error) {
 		s.Kafka = framelog.NewKafka(cfg)
 		s.frames = s.Kafka
 	}
-	s.gate = fill.NewGate(cfg.Loads, s.Store)
-	s.filler = fill.NewFiller(fill.NewLoader(s.Source, s.Catalog, s.gate, s.registry), s.Source, s.Store)
+	s.gate = fill.NewGate(cfg.Loads, s.Source, s.Store)
+	s.filler = fill.NewFiller(fill.NewLoader(s.Source, s.Catalog, s.gate, s.board, s.registry), s.Source, s.Store)
 	s.announcer = &status.Announcer{Store: s.Store, Board: s.board, Registry: s.registry}
 	return s, nil
 }
@@ -102,6 +102,8 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 		s.board.Expect(role)
 	}
 
+	s.gate.Reserve(s.connectionsOf(roles))
+
 	group, running := errgroup.WithContext(ctx)
 	start := func(run func(context.Context)) { group.Go(func() error { run(running); return nil }) }
 	s.running.Store(true)
@@ -123,6 +125,8 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 		}
 		if s.loading.Store(loads); loads {
 			start(func(ctx context.Context) { s.gate.Run(ctx, s.board) })
+		} else if has(ingest.Part) {
+			start(s.gate.RunWithoutLoads)
 		}
 		if has(ingest.Part) {
 			start(ingest.Ingest{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Store: s.Store, Board: s.board, Log: s.log, Registry: s.registry}.Run)
@@ -142,6 +146,25 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 		return err
 	}
 	return nil
+}
+
+// connectionsOf counts the connections to MySQL that roles open beside the source's own and those for loads.
+func (s *Service) connectionsOf(roles []string) (connections int) {
+	if slices.Contains(roles, ingest.Part) {
+		connections++ // the binlog
+	}
+	if !slices.Contains(roles, readapi.Part) {
+		return connections
+	}
+	if s.Config.Sales != nil {
+		connections += flashsale.MostConnections
+	}
+	for _, spec := range s.Config.Views {
+		if spec.Bloom {
+			return connections + 1 // the scans, which take turns
+		}
+	}
+	return connections
 }
 
 func (s *Service) serveAPI(ctx context.Context, address net.Listener) error {

@@ -45,7 +45,8 @@ func MayBeSchema(err error) bool {
 
 // explain names the cause of a failed call and its fix.
 func (s *Source) explain(err error) error {
-	if _, explained := errors.AsType[*health.Problem](err); err == nil || explained || refusedLoad(err) || errors.Is(err, context.Canceled) {
+	_, explained := errors.AsType[*health.Problem](err)
+	if err == nil || explained || refusedLoad(err) || errors.Is(err, ErrOverflow) || errors.Is(err, context.Canceled) {
 		return err
 	}
 	problem := &health.Problem{Cause: fmt.Sprintf("MySQL at %s: %v", s.settings.Addr, err), Server: Part, Err: err}
@@ -65,6 +66,8 @@ func (s *Source) explain(err error) error {
 		problem.Fix = "turn on TLS in MySQL, or remove it from the mysql section"
 	case hasCode(err, codeTLSRequired):
 		problem.Fix = "add a mysql.tls section"
+	case atConnectionLimit(err):
+		problem.Fix, problem.Passing = "raise the limit that the error names, or close other connections; Freshet keeps trying", true
 	default:
 		problem.Fix, problem.Passing = "check that MySQL is running at the address in mysql.dsn; Freshet keeps trying", true
 	}

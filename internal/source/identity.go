@@ -73,7 +73,7 @@ func (s *Source) Identify(ctx context.Context) (*Identity, error) {
 func (s *Source) identify() (*Identity, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.timeout)
 	defer cancel()
-	conn, err := s.unused.Conn(ctx)
+	conn, err := s.connections.fresh.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -99,11 +99,6 @@ func (s *Source) identify() (*Identity, error) {
 		s.dropIdle()
 	}
 	return identity, nil
-}
-
-func (s *Source) dropIdle() {
-	s.pool.SetMaxIdleConns(0)
-	s.pool.SetMaxIdleConns(s.poolSize)
 }
 
 // confirm is for a connection to a read-only server. That is how a switchover leaves the old source,
@@ -143,7 +138,7 @@ var errOtherTimeline = errors.New("the connection leads to another server than i
 
 // withConnection lends a connection, and another if the first is of a past timeline. Before it uses
 // any result, use must pass the connection's currentRun to verify.
-func (s *Source) withConnection(ctx context.Context, use func(*sql.Conn, *Identity) error) (err error) {
+func (s *Source) withConnection(ctx context.Context, pool *sql.DB, use func(*sql.Conn, *Identity) error) (err error) {
 	identity := s.Identity()
 	for range 3 {
 		if identity == nil {
@@ -151,7 +146,7 @@ func (s *Source) withConnection(ctx context.Context, use func(*sql.Conn, *Identi
 				return err
 			}
 		}
-		conn, connErr := s.pool.Conn(ctx)
+		conn, connErr := pool.Conn(ctx)
 		if connErr != nil {
 			return s.explain(connErr)
 		}

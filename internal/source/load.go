@@ -16,6 +16,9 @@ import (
 // ErrSchemaChanged means that a load met other tables than those it was written for.
 var ErrSchemaChanged = errors.New("the table's definition has changed")
 
+// ErrOverflow, from a RowFunc, ends a load at once, because there is no memory for its rows.
+var ErrOverflow = errors.New("the rows do not fit in memory together")
+
 // Moment bounds when a load saw its rows: Lo <= its snapshot <= Hi.
 type Moment struct {
 	Timeline position.Timeline
@@ -29,11 +32,14 @@ type Moment struct {
 // RowFunc takes a row of one of a load's statements. The values last until it returns.
 type RowFunc func(statement int, values []sql.RawBytes) error
 
+// timeoutGrace lets the server give up on a load first. A connection that is only closed goes on counting against its limit.
+const timeoutGrace = 200 * time.Millisecond
+
 // Load runs SELECTs on the tables, between two readings of the position.
 func (s *Source) Load(ctx context.Context, tables []*Table, selects []string, row RowFunc) (moment Moment, err error) {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout+timeoutGrace)
 	defer cancel()
-	err = s.withConnection(ctx, func(conn *sql.Conn, identity *Identity) error {
+	err = s.withConnection(ctx, s.connections.loads, func(conn *sql.Conn, identity *Identity) error {
 		moment, err = s.load(ctx, conn, identity, tables, selects, row)
 		return err
 	})
@@ -42,7 +48,7 @@ func (s *Source) Load(ctx context.Context, tables []*Table, selects []string, ro
 
 // refusedLoad tells a load that must not be used from a server that has failed.
 func refusedLoad(err error) bool {
-	return errors.Is(err, ErrSchemaChanged) || errors.Is(err, ErrBehind)
+	return errors.Is(err, ErrSchemaChanged) || errors.Is(err, ErrBehind) || errors.Is(err, ErrBadRow)
 }
 
 // IsOutOfSortMemory reports whether a SELECT failed because sort_buffer_size is too small for its rows.
@@ -53,7 +59,7 @@ func IsOutOfSortMemory(err error) bool {
 
 // Scan is Load with no time limit, for a SELECT of a whole table.
 func (s *Source) Scan(ctx context.Context, tables []*Table, query string, row RowFunc) (Moment, error) {
-	conn, err := s.unused.Conn(ctx)
+	conn, err := s.connections.fresh.Conn(ctx)
 	if err != nil {
 		return Moment{}, s.explain(err)
 	}
@@ -86,6 +92,8 @@ func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, t
 		statements = append(statements, table.Name.showCreate())
 	}
 
+	ctx, abandon := context.WithCancel(ctx)
+	defer abandon()
 	results := send(ctx, conn, statements...)
 	defer results.close()
 	if !identity.MariaDB() {
@@ -97,6 +105,10 @@ func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, t
 		results.each(func(values []sql.RawBytes) error {
 			if rowErr == nil { // judged after the definitions, whose change would explain it
 				rowErr = row(i, values)
+			}
+			if errors.Is(rowErr, ErrOverflow) {
+				abandon() // closing the results would otherwise read all the rest
+				return rowErr
 			}
 			return nil
 		})
@@ -118,7 +130,7 @@ func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, t
 			return Moment{}, ErrBehind
 		}
 	}
-	return moment, rowErr
+	return moment, rowFailure(rowErr)
 }
 
 // awaitVisible reads MariaDB's position, then waits until a snapshot would hold all of it. The snapshot's

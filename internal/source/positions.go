@@ -54,11 +54,12 @@ func (s *Source) Now(ctx context.Context) (Reading, error) { return s.positions.
 func (s *Source) readPosition() (now Reading, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.timeout)
 	defer cancel()
-	err = s.withConnection(ctx, func(conn *sql.Conn, identity *Identity) error {
-		results := send(ctx, conn, readOwned, identity.readExecuted()+", @@read_only /*!80000 , @@global.gtid_purged */")
+	err = s.withConnection(ctx, s.connections.position, func(conn *sql.Conn, identity *Identity) error {
+		results := send(ctx, conn, readOwned, identity.readExecuted()+", @@read_only, "+readAllowance+" /*!80000 , @@global.gtid_purged */")
 		owned, row := results.first(), results.first()
 		s.verify(results, identity, row.at(0))
-		now = Reading{identity.Timeline, results.set(identity, row.at(1)), results.set(identity, logged(owned, row)), results.set(identity, row.at(3))}
+		now = Reading{identity.Timeline, results.set(identity, row.at(1)), results.set(identity, logged(owned, row)), results.set(identity, row.at(5))}
+		s.connections.noteAllowance(row.at(3), row.at(4))
 		if err := results.close(); err != nil || !IsOn(row.at(2)) || s.primary != nil {
 			return err
 		}

@@ -112,7 +112,7 @@ func (s *script) close() error {
 func (s *Source) query(ctx context.Context, statements []string, read func(*script)) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	results := send(ctx, s.pool, statements...)
+	results := send(ctx, s.connections.helper, statements...)
 	read(results)
 	return s.explain(results.close())
 }

@@ -25,11 +25,9 @@ type Source struct {
 	maxStaleness time.Duration
 	heartbeat    time.Duration
 	timeout      time.Duration
-	poolSize     int
 
-	pool    *sql.DB
-	unused  *sql.DB // keeps no connection, so it always reaches whichever server has the address now
-	primary *sql.DB // nil unless the source is a replica
+	connections *connections
+	primary     *sql.DB // nil unless the source is a replica
 	// primaryState is nil until the primary has answered.
 	primaryState atomic.Pointer[primaryState]
 
@@ -47,7 +45,7 @@ type Source struct {
 func Open(cfg *config.Config) (*Source, error) {
 	s := &Source{
 		generation: cfg.Generation, maxStaleness: cfg.MaxStaleness, heartbeat: cfg.Heartbeat(), timeout: cfg.Loads.Timeout,
-		poolSize: cfg.Loads.Concurrent, collations: map[string]*collation.Collation{},
+		collations: map[string]*collation.Collation{},
 	}
 	s.samples.taken = make(chan struct{}, 1)
 	s.identities.Run = batch.Shared(s.identify)
@@ -63,12 +61,10 @@ func Open(cfg *config.Config) (*Source, error) {
 			return nil, err
 		}
 		s.primary = sql.OpenDB(primary)
+		s.primary.SetMaxOpenConns(primaryConnections)
 		s.primary.SetConnMaxLifetime(identifyEvery) // follows a failover behind its address
 	}
-	s.settings, s.pool, s.unused = source.settings, sql.OpenDB(source), sql.OpenDB(source)
-	s.unused.SetMaxIdleConns(0)
-	s.pool.SetMaxIdleConns(s.poolSize)
-	s.pool.SetConnMaxIdleTime(time.Minute)
+	s.settings, s.connections = source.settings, openConnections(source)
 	return s, nil
 }
 
@@ -85,9 +81,8 @@ func OpenWriter(cfg *config.Config) (*sql.DB, error) {
 
 // Close closes every connection.
 func (s *Source) Close() {
-	for _, db := range []*sql.DB{s.pool, s.unused, s.primary} {
-		if db != nil {
-			_ = db.Close()
-		}
+	s.connections.close()
+	if s.primary != nil {
+		_ = s.primary.Close()
 	}
 }

@@ -12,18 +12,25 @@ type Problem struct {
 	Subject string `json:"subject"`
 	Cause   string `json:"cause"`
 	Fix     string `json:"fix"`
+	// Server names the server that failed, if one did.
+	Server string `json:"server,omitzero"`
 }
 
 func problemOf(subject string, err error) Problem {
 	problem := health.AsProblem(err)
-	return Problem{subject, problem.Cause, problem.Fix}
+	return Problem{Subject: subject, Cause: problem.Cause, Fix: problem.Fix, Server: problem.Server}
 }
 
 func (p Problem) isStart() bool { return p.Fix == health.Starting.Fix }
 
+func (p Problem) sameAs(other Problem) bool {
+	own := health.Problem{Cause: p.Cause, Fix: p.Fix, Server: p.Server}
+	return own.SameAs(&health.Problem{Cause: other.Cause, Fix: other.Fix, Server: other.Server})
+}
+
 // add lists one outage once, however many parts and processes have met it.
 func (s *Status) add(problem Problem) {
-	if !slices.ContainsFunc(s.Problems, func(known Problem) bool { return known.Fix == problem.Fix }) {
+	if !slices.ContainsFunc(s.Problems, problem.sameAs) {
 		s.Problems = append(s.Problems, problem)
 	}
 }
@@ -36,12 +43,12 @@ func (s *Status) fail(subject string, err error) {
 
 func (s *Status) findMissingRoles(roles []string) {
 	if len(s.Processes) == 0 {
-		s.add(Problem{"freshet", "no process is running under the name " + s.Name, "run: freshet run"})
+		s.add(Problem{Subject: "freshet", Cause: "no process is running under the name " + s.Name, Fix: "run: freshet run"})
 		return
 	}
 	for _, role := range roles {
 		if s.Roles[role] == 0 {
-			s.add(Problem{role, "no process has this role", "run: freshet run --roles " + role})
+			s.add(Problem{Subject: role, Cause: "no process has this role", Fix: "run: freshet run --roles " + role})
 		}
 	}
 }
@@ -55,8 +62,9 @@ func (s *Status) findStaleShards() {
 	}
 	if stale > 0 && len(s.Processes) > 0 {
 		s.add(Problem{
-			"pipeline", fmt.Sprintf("%d of %d shards are further behind than max_staleness, so their reads go to MySQL", stale, len(s.Shards)),
-			"mend any other problem first; with none, a backlog is being worked off, and more projectors or Redis nodes would help",
+			Subject: "pipeline",
+			Cause:   fmt.Sprintf("%d of %d shards are further behind than max_staleness, so their reads go to MySQL", stale, len(s.Shards)),
+			Fix:     "mend any other problem first; with none, a backlog is being worked off, and more projectors or Redis nodes would help",
 		})
 	}
 }

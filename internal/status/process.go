@@ -37,7 +37,7 @@ type Process struct {
 	Rates  Counts `json:"rates"`
 }
 
-// Counts are sums of metrics, by the names in counted, and "hits".
+// Counts are sums of metrics, by the names in counted and countedResults.
 type Counts map[string]float64
 
 var counted = map[string]string{
@@ -46,6 +46,9 @@ var counted = map[string]string{
 	"freshet_dead_letters_total": "dead_letters", "freshet_repair_drifted_total": "drifted",
 	"freshet_sale_allocated_total": "allocated", "freshet_sale_refusals_total": "refusals",
 }
+
+// countedResults are parts of "reads".
+var countedResults = map[string]string{"hit": "hits", "bloom": "hits", "error": "failed_reads"}
 
 // Announcer tells the deployment how this process is doing.
 type Announcer struct {
@@ -94,8 +97,9 @@ func (a *Announcer) measure(p Process, recent []Process) Process {
 				p.Totals[name] += series.Counter.GetValue()
 			}
 			for _, label := range series.Label {
-				if family.GetName() == "freshet_reads_total" && label.GetName() == "result" && (label.GetValue() == "hit" || label.GetValue() == "bloom") {
-					p.Totals["hits"] += series.Counter.GetValue()
+				name := countedResults[label.GetValue()]
+				if family.GetName() == "freshet_reads_total" && label.GetName() == "result" && name != "" {
+					p.Totals[name] += series.Counter.GetValue()
 				}
 			}
 		}

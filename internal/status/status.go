@@ -85,7 +85,7 @@ func (r Reader) Read(ctx context.Context) *Status {
 		s.findStaleShards()
 	}
 	if databaseOff {
-		s.add(Problem{source.Part, "loads are switched off, so keys that are not cached get 503", "run: freshet db on"})
+		s.add(Problem{Subject: source.Part, Cause: "loads are switched off, so keys that are not cached get 503", Fix: "run: freshet db on"})
 	}
 	for _, p := range s.Processes {
 		for _, problem := range p.Problems {
@@ -114,7 +114,7 @@ func (s *Status) addUp(roles []string) {
 	for _, role := range roles {
 		s.Roles[role] = 0
 	}
-	for _, name := range append(slices.Collect(maps.Values(counted)), "hits") {
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Values(counted)), maps.Values(countedResults)) {
 		s.Totals[name], s.Rates[name] = 0, 0
 	}
 	for _, p := range s.Processes {

@@ -12,6 +12,7 @@ import (
 
 	"freshet/internal/frame"
 	"freshet/internal/position"
+	"freshet/internal/view"
 )
 
 // State is a shard's progress. It lives beside the entries, so it goes back with them after a failover.
@@ -115,6 +116,9 @@ func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step)
 	for _, group := range groups {
 		keys, args = append(keys, s.keys.entry(Place{shard, group[0].View, group[0].Key})), append(args, &group[0].View, len(group))
 		for _, change := range group {
+			if len(change.After) > usualRowBytes {
+				s.noteSize(sizeOf{view: view.NameOf(change.View)}, len(change.After))
+			}
 			before := []byte(change.Before)
 			if change.Force {
 				before = []byte("!")

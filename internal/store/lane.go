@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/semaphore"
 
 	"freshet/internal/batch"
 	"freshet/internal/health"
@@ -15,6 +16,8 @@ import (
 const (
 	batchSize  = 256
 	probeEvery = 50 * time.Millisecond
+	// piecesAtOnce keeps Redis busy, yet bounds what it buffers and how long other calls wait.
+	piecesAtOnce = 2
 )
 
 var errSilent = errors.New("it has stopped answering")
@@ -22,16 +25,19 @@ var errSilent = errors.New("it has stopped answering")
 // lane carries the calls that can share a round trip: all of them or, on Cluster, those of one shard.
 // There a transaction cannot span slots, and a node that hangs must not hold up the others.
 type lane struct {
-	store   *Store
-	shard   int
-	reads   batch.Batcher[readRequest, readResult]
-	scripts batch.Batcher[scriptCall, *redis.Cmd]
-	silent  atomic.Bool
+	store *Store
+	shard int
+	// Reads of views with large entries gather apart, so that the others do not wait for them.
+	smallReads, largeReads batch.Batcher[readRequest, piece]
+	pieces                 *semaphore.Weighted
+	scripts                batch.Batcher[scriptCall, *redis.Cmd]
+	silent                 atomic.Bool
 }
 
 func (s *Store) newLane(shard int) *lane {
-	l := &lane{store: s, shard: shard}
-	l.reads.Run, l.reads.Admit, l.reads.Size = s.readAll, l.admit, batchSize
+	l := &lane{store: s, shard: shard, pieces: semaphore.NewWeighted(piecesAtOnce)}
+	l.smallReads.Run, l.smallReads.Admit, l.smallReads.Size = s.readAll, l.admit, batchSize
+	l.largeReads.Run, l.largeReads.Admit, l.largeReads.Size = s.readAll, l.admit, batchSize
 	l.scripts.Run, l.scripts.Admit, l.scripts.Size = s.runScripts, l.admit, batchSize
 	return l
 }

@@ -80,6 +80,7 @@ func (s *Store) Install(ctx context.Context, lease *Lease, loaded *view.Loaded, 
 	if loaded.Timeline != lease.timeline || loaded.Misordered {
 		entry.Lo = -1
 	}
+	noteRows(s, lease.view.Name, loaded.Rows.Rows)
 	args := append(make([]any, 0, 3+entryFields+len(loaded.Rows.Rows)), string(lease.timeline), lease.view.ID, lease.holder)
 	reply, err := s.runShared(ctx, lease.key.Shard, scriptCall{installScript, s.leaseKeys(lease), entry.appendArgs(args, notBefore)})
 	return reply == int64(1), err

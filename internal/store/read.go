@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"strings"
@@ -23,6 +24,10 @@ type Entry struct {
 	// RenewAt is when a read should load it again, shortly before it expires; zero for never.
 	RenewAt time.Time
 	KeyText string
+	// Cut means that the page may need further rows, which ReadPiece gives.
+	Cut bool
+	// Version is the same for two pieces only if the entry did not change between them.
+	Version string
 }
 
 // Snapshot is an entry and its shard's state, read in one atomic step.
@@ -39,44 +44,153 @@ func (s Snapshot) Span() (asOf, upTo position.Position, shows bool) {
 	return max(s.Entry.Lo, s.Cursor), max(s.Entry.Hi, s.Cursor), !s.Entry.Hidden || s.Cursor >= s.Entry.Hi
 }
 
+const (
+	// plainPageBytes is the largest page that is read with plain commands, and plainCallBytes the most that one transaction can bring.
+	plainPageBytes, plainCallBytes = 512 << 10, 8 << 20
+
+	allRows = -1
+)
+
+// readRequest is the same for reads that one answer will serve.
 type readRequest struct {
-	view *view.View
-	key  view.Key
-	page view.Page
+	view  *view.View
+	place Place
+	after string
+	// count is one more than the page, to learn whether it is the last. A filter needs allRows.
+	count int
 }
 
-type readResult struct {
-	state *redis.SliceCmd
-	// header is nil if it is among the rows.
-	header, rows *redis.StringSliceCmd
+func newReadRequest(v *view.View, key view.Key, page view.Page) readRequest {
+	r := readRequest{view: v, place: PlaceOf(v, key), after: page.After, count: page.Limit + 1}
+	if len(page.Filters) > 0 {
+		r.count = allRows
+	}
+	return r
 }
 
-func (r readResult) split(descending bool) (header string, rows []string) {
-	switch rows = r.rows.Val(); {
-	case r.header != nil:
-		return strings.Join(r.header.Val(), ""), rows
-	case len(rows) == 0:
-		return "", nil
-	case descending:
-		return rows[0], rows[1:]
+// lexicalRange is the command and the bounds that give the rows after the cursor. Every header begins with ~.
+func (r readRequest) lexicalRange() (command, from, to string) {
+	switch {
+	case r.view.Descending():
+		return "zrevrangebylex", "(" + cmp.Or(r.after, "~"), "-"
+	case r.after == "":
+		return "zrangebylex", "-", "(~"
 	default:
-		return rows[len(rows)-1], rows[:len(rows)-1]
+		return "zrangebylex", "(" + r.after + "~", "(~"
 	}
 }
 
-// Read fetches as much of an entry as the page can need.
+// piece is what Redis gave for a request.
+type piece struct {
+	state           []any
+	header, version string
+	rows            []string
+	// cut means that the request had further rows, which did not fit.
+	cut bool
+}
+
+func (p piece) snapshot(r readRequest) Snapshot {
+	snapshot := newSnapshot(p.state, p.header)
+	if entry := snapshot.Entry; entry != nil {
+		entry.Rows.Rows, entry.Cut = asRows(p.rows), p.cut
+		entry.Complete = entry.Complete && !p.cut && len(p.rows) != r.count
+	}
+	return snapshot
+}
+
+func (p piece) entryVersion() string { return p.version + " " + p.header }
+
+// Read fetches as much of an entry as the page can need or, if that is large, only its first rows.
 func (s *Store) Read(ctx context.Context, v *view.View, key view.Key, page view.Page) (Snapshot, error) {
-	result, err := s.lane(key.Shard).reads.Do(ctx, readRequest{v, key, page})
+	request := newReadRequest(v, key, page)
+	reads := &s.lane(key.Shard).smallReads
+	if s.sizes.pageBytes(v, request.count) > plainPageBytes {
+		reads = &s.lane(key.Shard).largeReads
+	}
+	found, err := reads.Do(ctx, request)
 	if err != nil {
 		return Snapshot{}, s.explain(err)
 	}
-	header, rows := result.split(v.Descending())
-	snapshot := newSnapshot(result.state.Val(), header)
-	if entry := snapshot.Entry; entry != nil {
-		entry.Rows.Rows = asRows(rows)
-		entry.Complete = entry.Complete && len(entry.Rows.Rows) != fetchCount(page)
+	snapshot := found.snapshot(request)
+	if snapshot.Entry != nil && snapshot.Entry.Cut {
+		snapshot.Entry.Version = found.entryVersion()
 	}
 	return snapshot, nil
+}
+
+// ReadPiece is Read for an entry that was Cut. It takes a larger piece, with at least one row, and always gives the Version.
+func (s *Store) ReadPiece(ctx context.Context, v *view.View, key view.Key, page view.Page) (Snapshot, error) {
+	l, request := s.lane(key.Shard), newReadRequest(v, key, page)
+	if err := l.pieces.Acquire(ctx, 1); err != nil {
+		return Snapshot{}, err
+	}
+	defer l.pieces.Release(1)
+	done, err := l.admit()
+	if err != nil {
+		return Snapshot{}, s.explain(err)
+	}
+	pieces, err := s.readByScript([]readRequest{request}, laterPieceBytes, 1)
+	done(err)
+	if err != nil {
+		return Snapshot{}, s.explain(err)
+	}
+	noteRows(s, v.Name, pieces[0].rows)
+	snapshot := pieces[0].snapshot(request)
+	if snapshot.Entry != nil {
+		snapshot.Entry.Version = pieces[0].entryVersion()
+	}
+	return snapshot, nil
+}
+
+// readAll asks once for requests that are alike.
+func (s *Store) readAll(requests []readRequest) ([]piece, error) {
+	if len(requests) == 1 {
+		return s.readDistinct(requests)
+	}
+	distinct := make([]readRequest, 0, len(requests))
+	numbers := make(map[readRequest]int, len(requests))
+	for _, r := range requests {
+		if _, seen := numbers[r]; !seen {
+			numbers[r] = len(distinct)
+			distinct = append(distinct, r)
+		}
+	}
+	found, err := s.readDistinct(distinct)
+	if err != nil || len(distinct) == len(requests) {
+		return found, err
+	}
+	pieces := make([]piece, len(requests))
+	for i, r := range requests {
+		pieces[i] = found[numbers[r]]
+	}
+	return pieces, nil
+}
+
+func (s *Store) readDistinct(requests []readRequest) ([]piece, error) {
+	if !s.sizesAreCurrent() || !s.surelySmall(requests) || s.Full() != nil {
+		return s.readByScript(requests, FirstPieceBytes, 0)
+	}
+	pieces, err := s.readPlainly(requests)
+	if redis.IsOOMError(err) { // until 7.4, a full Redis refuses even to queue a read in a transaction
+		_ = s.explain(err) // which makes it Full
+		return s.readByScript(requests, FirstPieceBytes, 0)
+	}
+	for i := range pieces {
+		noteRows(s, requests[i].view.Name, pieces[i].rows)
+	}
+	return pieces, err
+}
+
+func (s *Store) surelySmall(requests []readRequest) bool {
+	total := 0
+	for _, r := range requests {
+		bytes := s.sizes.pageBytes(r.view, r.count)
+		total += bytes
+		if bytes > plainPageBytes || total > plainCallBytes {
+			return false
+		}
+	}
+	return true
 }
 
 // PlaceOf is where a key's entry is kept.
@@ -109,50 +223,6 @@ func (s *Store) commit(ctx context.Context, transaction redis.Pipeliner) error {
 		}
 	}
 	return nil
-}
-
-// fetchCount is one more than the page, to learn whether it is the last; a filter needs every row.
-func fetchCount(page view.Page) int {
-	if len(page.Filters) > 0 {
-		return -1
-	}
-	return page.Limit + 1
-}
-
-func (s *Store) readAll(requests []readRequest) ([]readResult, error) {
-	ctx, cancel := context.WithTimeout(s.open, callTimeout)
-	defer cancel()
-	transaction, results := s.client.TxPipeline(), make([]readResult, len(requests))
-	states := map[Place]*redis.SliceCmd{} // one reading holds for the whole transaction
-	for i, r := range requests {
-		shard := Place{Shard: r.key.Shard, ViewID: r.view.ID}
-		if states[shard] == nil {
-			states[shard] = s.readState(ctx, transaction, shard)
-		}
-		key := s.keys.entry(PlaceOf(r.view, r.key))
-		command, withHeader := r.command(key)
-		if results[i] = (readResult{state: states[shard], rows: redis.NewStringSliceCmd(ctx, command...)}); !withHeader {
-			results[i].header = transaction.ZRange(ctx, key, -1, -1)
-		}
-		_ = transaction.Process(ctx, results[i].rows) // only queues it
-	}
-	return results, s.commit(ctx, transaction)
-}
-
-// command reads the page's rows, and the header too where that lies next to them.
-func (r readRequest) command(key string) (args []any, withHeader bool) {
-	switch count, after := fetchCount(r.page), r.page.After; {
-	case r.view.Descending() && after == "":
-		return []any{"zrevrange", key, 0, count}, true
-	case r.view.Descending():
-		return []any{"zrevrangebylex", key, "(" + after, "-", "limit", 0, count}, false
-	case after != "":
-		return []any{"zrangebylex", key, "(" + after + "~", "(~", "limit", 0, count}, false
-	case count < 0 || count > r.view.Keep:
-		return []any{"zrange", key, 0, -1}, true
-	default:
-		return []any{"zrangebylex", key, "-", "(~", "limit", 0, count}, false
-	}
 }
 
 // parseHeader reads what lua/entry.lua writes, and returns nil unless it is an entry of the epoch.

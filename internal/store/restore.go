@@ -34,6 +34,7 @@ func (s *Store) Restore(ctx context.Context, shard int, entries []Saved) (refuse
 	keys, args := []string{s.keys.state(shard)}, []any{holdFor.Milliseconds()}
 	for i := range entries {
 		entry := &entries[i]
+		noteRows(s, view.NameOf(entry.ViewID), entry.Rows.Rows)
 		keys = append(keys, s.keys.entry(Place{shard, entry.ViewID, entry.KeyID}))
 		args = entry.appendArgs(append(args, entry.ViewID, string(entry.Timeline), entryFields+len(entry.Rows.Rows)), time.Time{})
 	}

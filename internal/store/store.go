@@ -44,10 +44,14 @@ func script(parts ...string) *redis.Script { return redis.NewScript(scriptText(p
 
 func scriptText(parts ...string) (text string) {
 	for _, name := range append([]string{"entry"}, parts...) {
-		part, _ := lua.ReadFile("lua/" + name + ".lua")
-		text += string(part)
+		text += luaFile(name)
 	}
 	return text
+}
+
+func luaFile(name string) string {
+	text, _ := lua.ReadFile("lua/" + name + ".lua") // it is embedded
+	return string(text)
 }
 
 // Store is safe for concurrent use. Calls that arrive together share a round trip.
@@ -56,6 +60,7 @@ type Store struct {
 	addresses []string
 	keys      keyspace
 	lanes     []*lane
+	sizes     sizes
 	full      atomic.Pointer[refusal]
 	droppedAt atomic.Pointer[time.Time]
 	// open ends with the store.

@@ -37,26 +37,32 @@ type Loaded struct {
 
 func newLoaded(limit int) *Loaded { return &Loaded{Rows: Rows{Complete: true}, limit: limit} }
 
+// MayHold is asked after each row whether a load may hold so many bytes in all. If not, the load fails with source.ErrOverflow.
+type MayHold func(bytes int) bool
+
 // Load answers requests from one moment: for a list or group, with one SELECT.
-func (v *View) Load(ctx context.Context, src *source.Source, requests []Request) (results []*Loaded, err error) {
+func (v *View) Load(ctx context.Context, src *source.Source, requests []Request, mayHold MayHold) (results []*Loaded, err error) {
 	err = withRoomToSort(func(buffer sortBuffer) error {
-		results, err = v.load(ctx, src, requests, buffer)
+		results, err = v.load(ctx, src, requests, buffer, mayHold)
 		return err
 	})
 	return results, err
 }
 
-func (v *View) load(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer) ([]*Loaded, error) {
+// Describe returns text that is the same for requests that one load would answer.
+func (v *View) Describe(request Request) string { return v.ID + v.from(request, serverDefault) }
+
+func (v *View) load(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer, mayHold MayHold) ([]*Loaded, error) {
 	if v.fitsRange(requests) && v.crowded.Add(-1) < 0 {
-		if results, err := v.loadRange(ctx, src, requests, buffer); results != nil || err != nil {
+		if results, err := v.loadRange(ctx, src, requests, buffer, mayHold); results != nil || err != nil {
 			return results, err
 		}
 	}
-	return v.loadEach(ctx, src, requests, buffer)
+	return v.loadEach(ctx, src, requests, buffer, mayHold)
 }
 
 // loadEach gives each request a SELECT of its own, and sends them together.
-func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer) ([]*Loaded, error) {
+func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer, mayHold MayHold) ([]*Loaded, error) {
 	var selects []string
 	var distinct []*Loaded
 	results := make([]*Loaded, len(requests))
@@ -78,7 +84,7 @@ func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Requ
 		selects[i] = buffer.apply(src, selects[i])
 	}
 
-	rows := v.newRowReader()
+	rows := v.newRowReader(mayHold)
 	moment, err := src.Load(ctx, v.Tables, selects, func(_ int, printed []sql.RawBytes) error {
 		index, err := strconv.Atoi(string(printed[0]))
 		if err != nil {
@@ -97,10 +103,13 @@ type rowReader struct {
 	*View
 	values []column.Value
 	row    []byte
+	// bytes is the size of all rows so far.
+	bytes   int
+	mayHold MayHold
 }
 
-func (v *View) newRowReader() *rowReader {
-	return &rowReader{View: v, values: make([]column.Value, len(v.Fields))}
+func (v *View) newRowReader(mayHold MayHold) *rowReader {
+	return &rowReader{View: v, values: make([]column.Value, len(v.Fields)), mayHold: mayHold}
 }
 
 func (r *rowReader) add(to *Loaded, printed []sql.RawBytes) (err error) {
@@ -117,6 +126,10 @@ func (r *rowReader) add(to *Loaded, printed []sql.RawBytes) (err error) {
 	}
 	if r.row, err = r.AppendRow(r.row[:0], r.values); err != nil {
 		return err
+	}
+	r.bytes += len(r.row)
+	if !r.mayHold(r.bytes) {
+		return source.ErrOverflow
 	}
 	row := Row(r.row)
 	to.Misordered = to.Misordered || count > 0 && r.Compare(string(to.Rows.Rows[count-1]), string(row)) >= 0

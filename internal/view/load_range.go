@@ -29,7 +29,7 @@ func (v *View) fitsRange(requests []Request) bool {
 }
 
 // loadRange reads the keys' Windows in one pass over the index. It gives nil if keys with many rows have crowded out others.
-func (v *View) loadRange(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer) ([]*Loaded, error) {
+func (v *View) loadRange(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer, mayHold MayHold) ([]*Loaded, error) {
 	results, byKey := make([]*Loaded, len(requests)), make(map[string]*Loaded, len(requests))
 	var literals []string
 	for i, request := range requests {
@@ -47,7 +47,7 @@ func (v *View) loadRange(ctx context.Context, src *source.Source, requests []Req
 
 	var current *Loaded
 	var spelling []byte
-	read, kept, stray, rows := 0, 0, false, v.newRowReader()
+	read, kept, stray, rows := 0, 0, false, v.newRowReader(mayHold)
 	moment, err := src.Load(ctx, v.Tables, []string{query}, func(_ int, printed []sql.RawBytes) error {
 		if read++; current == nil || !bytes.Equal(printed[0], spelling) {
 			current, spelling = nil, append(spelling[:0], printed[0]...)

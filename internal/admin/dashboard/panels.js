@@ -53,7 +53,7 @@ function showPipeline({ kafka, roles, rates, shards }) {
     stage(kafka ? "Kafka" : "In-process log", rates.frames, "frames a second"),
     stage("Projector", rates.changes, "changes a second", "projector"),
     stage("Cache", rates.hits, "hits a second"),
-    stage("API", rates.reads, `reads a second; ${count(rates.loads)} loads`, "api"),
+    stage("API", rates.reads, `reads a second; ${count(rates.loads)} loads; ${count(rates.failed_reads)} failed`, "api"),
   );
 }
 

@@ -1,0 +1,28 @@
+package store
+
+import "context"
+
+var connectionsScript = script("connections")
+
+func (k keyspace) connections() string { return k.prefix + "connections" }
+
+// Claims are what processes need of MySQL before any load has run.
+type Claims struct {
+	// Connections are those for all work but loads.
+	Connections int
+	// Loaders counts the processes that load rows.
+	Loaders int
+}
+
+// Claim states this process's needs for the next two seconds, and returns those of all processes together.
+func (m *Member) Claim(ctx context.Context, connections int, loads bool) (Claims, error) {
+	keys := []string{m.store.keys.connections()}
+	sums, err := connectionsScript.Run(ctx, m.store.client, keys, m.id, connections, flag(loads)).Int64Slice()
+	if err != nil {
+		return Claims{}, m.store.explain(err)
+	}
+	return Claims{Connections: int(sums[0]), Loaders: int(sums[1])}, nil
+}
+
+// SetLimit changes the limit that the next Report shares out.
+func (m *Member) SetLimit(limit int) { m.limit = limit }

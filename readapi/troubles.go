@@ -1,0 +1,66 @@
+package readapi
+
+import (
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"freshet/internal/fill"
+	"freshet/internal/health"
+	"freshet/internal/store"
+	"freshet/internal/view"
+)
+
+const (
+	// A trouble shows in status for so long after the last read that met it.
+	failuresShownFor = 10 * time.Second
+	bypassesShownFor = 5 * time.Second
+	noteEvery        = 500 * time.Millisecond
+)
+
+// troubles tells the board which views' readers are not being served as they should be.
+type troubles struct {
+	board *health.Board
+	views map[string]*viewTroubles
+}
+
+type viewTroubles struct {
+	failures, bypasses rate.Sometimes
+}
+
+func newTroubles(board *health.Board, catalog *view.Catalog) *troubles {
+	t := &troubles{board: board, views: map[string]*viewTroubles{}}
+	for name := range catalog.Specs() {
+		t.views[name] = &viewTroubles{failures: rate.Sometimes{Interval: noteEvery}, bypasses: rate.Sometimes{Interval: noteEvery}}
+	}
+	return t
+}
+
+// failed notes a read that got 500 or 503. A view that is not bound, and the switch, are problems already.
+func (t *troubles) failed(viewName string, err error) {
+	if isOnTheBoard(err) {
+		return
+	}
+	t.views[viewName].failures.Do(func() {
+		t.board.NoteFor("reads of "+viewName, fill.Explain("reads of the view "+viewName+" fail", err), failuresShownFor)
+	})
+}
+
+// bypassed notes a read that Redis should have helped with. The error is Redis's, or nil if it does not follow the view.
+func (t *troubles) bypassed(viewName string, err error) {
+	if err == nil && !t.board.HasBeenReady() { // the start is a problem already
+		return
+	}
+	t.views[viewName].bypasses.Do(func() {
+		reason := fill.ErrNotFollowed
+		if err != nil {
+			reason = health.AsProblem(err)
+		}
+		problem := &health.Problem{Cause: "reads of the view " + viewName + " go past Redis to MySQL: " + reason.Cause, Fix: reason.Fix}
+		if err == nil {
+			problem.Fix = "after a schema change or a restart of MySQL or Redis this passes by itself; " +
+				"otherwise run ingest and the projectors with the same views and shards as this process"
+		}
+		t.board.NoteFor(store.Part+" for "+viewName, problem, bypassesShownFor)
+	})
+}
