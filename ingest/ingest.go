@@ -17,6 +17,7 @@ import (
 	"freshet/internal/frame"
 	"freshet/internal/framelog"
 	"freshet/internal/health"
+	"freshet/internal/owner"
 	"freshet/internal/position"
 	"freshet/internal/source"
 	"freshet/internal/store"
@@ -41,6 +42,7 @@ type Ingest struct {
 	Catalog  *view.Catalog
 	Frames   framelog.Log
 	Store    *store.Store
+	Owner    *owner.Guard
 	Board    *health.Board
 	Log      *slog.Logger
 	Registry prometheus.Registerer
@@ -153,15 +155,26 @@ func (in *Ingest) startingPoint(ctx context.Context, identity *source.Identity, 
 	return start, nil
 }
 
+// append waits until the name belongs to the source, which by then may be another server than the frames came from.
+func (in *Ingest) append(ctx context.Context, timeline position.Timeline, records []framelog.Record) error {
+	if err := in.Owner.AwaitLog(ctx); err != nil {
+		return err
+	}
+	if in.Source.Identity().Timeline != timeline {
+		return errSourceChanged
+	}
+	return in.Frames.Append(ctx, records)
+}
+
 // haltRewound voids every shard and leaves a mark in the log, which still stops ingest after the
 // server has counted past its old position again.
 func (in *Ingest) haltRewound(ctx context.Context, identity *source.Identity) error {
-	mark := frame.Frame{Timeline: identity.Timeline + rewoundSuffix}.Encode(nil)
+	mark := frame.Frame{Timeline: identity.Timeline + rewoundSuffix, Owner: in.Owner.Claim()}.Encode(nil)
 	records := make([]framelog.Record, in.Config.Shards)
 	for shard := range records {
 		records[shard] = framelog.Record{Shard: shard, Data: mark}
 	}
-	if err := in.Frames.Append(ctx, records); err != nil {
+	if err := in.append(ctx, identity.Timeline, records); err != nil {
 		return err
 	}
 	return &health.Problem{

@@ -124,6 +124,10 @@ func (o *outbox) header() *frame.Frame {
 
 func (o *outbox) seal(out *outgoing, header *frame.Frame) {
 	header.From, header.Resets, header.CommittedAt = out.from, out.resets, out.committedAt
+	header.Owner = nil
+	if out == &o.shards[framelog.OwnerShard] {
+		header.Owner = o.in.Owner.Claim()
+	}
 	data := header.Encode(out.list)
 	o.bytes += len(data) - len(out.list)
 	*out = outgoing{sealed: append(out.sealed, data), from: o.at, list: reuse(out.list, 2*outboxBytes/len(o.shards))}
@@ -215,8 +219,8 @@ func (o *outbox) send(ctx context.Context, records []framelog.Record) error {
 		return nil
 	}
 	return o.in.Board.Retry(ctx, Part, func() error {
-		err := o.in.Frames.Append(ctx, records)
-		if errors.Is(err, framelog.ErrRewind) {
+		err := o.in.append(ctx, o.timeline, records)
+		if errors.Is(err, framelog.ErrRewind) || errors.Is(err, errSourceChanged) {
 			return backoff.Permanent(err)
 		}
 		return err

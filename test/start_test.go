@@ -135,7 +135,7 @@ func TestEveryCommandHasExamplesAndCompletes(t *testing.T) {
 	b := testbed.NewShop(t, smallShop)
 	listed, _, _ := strings.Cut(succeed(b, "--help"), "Additional Commands")
 	commands := regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z][a-z]`).FindAllStringSubmatch(listed, -1)
-	require.Len(t, commands, 15)
+	require.Len(t, commands, 16)
 	for _, command := range commands {
 		assert.Regexp(t, "(?s)Examples:\n.*  freshet "+command[1], succeed(b, command[1], "--help"))
 		assert.Contains(t, readFile(t, "../docs/operations.md"), "`"+command[1])

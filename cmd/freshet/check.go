@@ -14,7 +14,7 @@ func checkCommand(shared *options) *cobra.Command {
 	return reporting(&cobra.Command{
 		Use: "check", Short: "Examine servers, settings, grants, tables and indexes", Args: cobra.NoArgs,
 		Example: "  freshet check\n  freshet check -c shop.yaml --json",
-		RunE: shared.withService(func(command *cobra.Command, _ []string, freshet *service.Service) error {
+		RunE: shared.withClients(func(command *cobra.Command, _ []string, freshet *service.Service) error {
 			findings := freshet.Check(command.Context())
 			return judged(report(command, map[string]any{"findings": findings}, func(out io.Writer) { printFindings(out, findings) }), len(findings) > 0)
 		}),

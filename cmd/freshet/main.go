@@ -66,7 +66,7 @@ func newRoot() *cobra.Command {
 	group("Start", demoCommand(shared), initCommand(), checkCommand(shared), runCommand(shared), schemaCommand())
 	group("Look", statusCommand(shared), explainCommand(shared), tailCommand(shared))
 	group("Mend", invalidateCommand(shared), repairCommand(shared), warmCommand(shared), snapshotCommand(shared), replayCommand(shared),
-		deadLettersCommand(shared), dbCommand(shared))
+		deadLettersCommand(shared), dbCommand(shared), claimCommand(shared))
 	return root
 }
 

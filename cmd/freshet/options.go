@@ -62,7 +62,18 @@ func (o *options) withKafka(work body) func(*cobra.Command, []string) error {
 	})
 }
 
+// withService refuses a database that the deployment's name does not belong to.
 func (o *options) withService(work body) func(*cobra.Command, []string) error {
+	return o.withClients(func(command *cobra.Command, args []string, freshet *service.Service) error {
+		if err := freshet.Owner.Verify(command.Context()); err != nil {
+			return err
+		}
+		return work(command, args, freshet)
+	})
+}
+
+// withClients is for a command that judges that itself.
+func (o *options) withClients(work body) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		cfg, err := config.Load(o.file)
 		if err != nil {

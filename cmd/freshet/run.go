@@ -17,7 +17,7 @@ func runCommand(shared *options) *cobra.Command {
 	command := &cobra.Command{
 		Use: "run", Short: "Run the roles until stopped", Args: cobra.NoArgs,
 		Example: "  freshet run -c shop.yaml\n  freshet run --roles api",
-		RunE: shared.withService(func(command *cobra.Command, _ []string, freshet *service.Service) error {
+		RunE: shared.withClients(func(command *cobra.Command, _ []string, freshet *service.Service) error {
 			if command.Flags().Changed("roles") && freshet.Kafka == nil {
 				return usageError{errors.New("--roles needs a kafka section; without one, a single process runs every role")}
 			}

@@ -19,7 +19,8 @@ func statusCommand(shared *options) *cobra.Command {
 		Use: "status", Short: "Show the roles, lag, hit rate and last repair, and anything wrong", Args: cobra.NoArgs,
 		Long:    "Show every process of the deployment, each shard's lag, the hit rate and the last repair.\nAnything wrong comes with its fix, and makes the exit status 1.",
 		Example: "  freshet status\n  freshet status --json | jq .hit_rate",
-		RunE: shared.withService(func(command *cobra.Command, _ []string, freshet *service.Service) error {
+		RunE: shared.withClients(func(command *cobra.Command, _ []string, freshet *service.Service) error {
+			_ = freshet.Owner.Verify(command.Context()) // Redis is then barred, and the status gives the reason
 			now := freshet.Status(command.Context())
 			return judged(report(command, now, func(out io.Writer) { printStatus(out, now) }), len(now.Problems) > 0)
 		}),

@@ -33,6 +33,8 @@ type Frame struct {
 	FreshAt int64 `json:"fresh_at"`
 	// CommittedAt is when the oldest change was committed, in Unix microseconds.
 	CommittedAt int64 `json:"committed_at,omitzero"`
+	// Owner says which database the frames come from. Only one shard has it.
+	Owner jsontext.Value `json:"owner,omitzero"`
 	// Views are the IDs of the views whose changes the frame holds, and Resets those that lose all entries.
 	Views   []string `json:"views"`
 	Resets  []string `json:"resets,omitempty"`

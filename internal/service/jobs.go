@@ -40,6 +40,9 @@ func (s *Service) WithWalker(ctx context.Context, progress func(int), use func(*
 
 // WithReplayer runs a command that goes back over Kafka.
 func (s *Service) WithReplayer(ctx context.Context, progress func(int), use func(projector.Replayer) error) error {
+	if err := s.Owner.Refusal(); err != nil {
+		return err
+	}
 	return s.Kafka.WithArchive(ctx, func(archive *framelog.Archive) error {
 		return use(projector.Replayer{Archive: archive, Store: s.Store, Shards: s.Config.Shards, Specs: s.Catalog.Specs(), Progress: progress})
 	})

@@ -13,6 +13,7 @@ import (
 	"freshet/internal/check"
 	"freshet/internal/framelog"
 	"freshet/internal/health"
+	"freshet/internal/owner"
 	"freshet/internal/source"
 	"freshet/internal/store"
 )
@@ -31,6 +32,9 @@ func (s *Service) Check(ctx context.Context) []check.Finding {
 			findings = append(findings, check.Failure(framelog.Part, err))
 		}
 	}
+	if err := s.Owner.Verify(ctx); err != nil {
+		findings = append(findings, check.Failure(owner.Part, err))
+	}
 	if s.Config.Sales != nil {
 		if err := flashsale.Check(ctx, s.Config); err != nil {
 			findings = append(findings, check.Failure("sales", err))
@@ -48,6 +52,9 @@ func (s *Service) preflight(ctx context.Context, roles []string, needsMySQL bool
 		if err := s.awaitMySQL(ctx, slices.Contains(roles, ingest.Part)); err != nil {
 			return err
 		}
+	}
+	if err := s.Owner.Await(ctx); err != nil {
+		return err
 	}
 	if s.Kafka != nil {
 		if err := s.Kafka.CreateTopics(ctx); err != nil && !health.AsProblem(err).Passing {

@@ -22,6 +22,7 @@ import (
 	"freshet/internal/framelog"
 	"freshet/internal/health"
 	"freshet/internal/listener"
+	"freshet/internal/owner"
 	"freshet/internal/source"
 	"freshet/internal/status"
 	"freshet/internal/store"
@@ -44,6 +45,7 @@ type Service struct {
 	Source  *source.Source
 	Catalog *view.Catalog
 	Store   *store.Store
+	Owner   *owner.Guard
 	// Kafka is nil in a process that has no broker.
 	Kafka  *framelog.Kafka
 	frames framelog.Log
@@ -68,7 +70,10 @@ func New(cfg *config.Config, log *slog.Logger) (s *Service, err error) {
 	s.Catalog, s.frames = view.NewCatalog(cfg, s.Source, s.board), framelog.NewMemory(s.Store, cfg.Shards)
 	if cfg.Kafka != nil {
 		s.Kafka = framelog.NewKafka(cfg)
-		s.frames = s.Kafka
+	}
+	s.Owner = owner.NewGuard(cfg, s.Source, s.Store, s.Kafka)
+	if s.Kafka != nil {
+		s.frames = s.Owner.Restrict(s.Kafka)
 	}
 	s.gate = fill.NewGate(cfg.Loads, s.Source, s.Store)
 	s.filler = fill.NewFiller(fill.NewLoader(s.Source, s.Catalog, s.gate, s.board, s.registry), s.Source, s.Store)
@@ -107,10 +112,12 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 	group, running := errgroup.WithContext(ctx)
 	start := func(run func(context.Context)) { group.Go(func() error { run(running); return nil }) }
 	s.running.Store(true)
-	start(func(ctx context.Context) { s.announcer.Run(ctx, roles) })
+	loads := has(readapi.Part) || has(repair.Part) || has(projector.Part) && s.Config.HasEagerView()
+	s.Owner.Enforce(loads || has(ingest.Part))
+	start(func(ctx context.Context) { s.Owner.Run(ctx, s.board) })
+	start(func(ctx context.Context) { s.announcer.Run(store.ForBookkeeping(ctx), roles) })
 	group.Go(func() error { return s.admin().Serve(running, adminAddress) })
 	group.Go(func() error {
-		loads := has(readapi.Part) || has(repair.Part) || has(projector.Part) && s.Config.HasEagerView()
 		if err := s.preflight(running, roles, loads || has(ingest.Part)); err != nil {
 			return err
 		}
@@ -129,7 +136,7 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 			start(s.gate.RunWithoutLoads)
 		}
 		if has(ingest.Part) {
-			start(ingest.Ingest{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Store: s.Store, Board: s.board, Log: s.log, Registry: s.registry}.Run)
+			start(ingest.Ingest{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Store: s.Store, Owner: s.Owner, Board: s.board, Log: s.log, Registry: s.registry}.Run)
 		}
 		if has(projector.Part) {
 			start(projector.Projector{Frames: s.frames, Store: s.Store, Filler: s.filler, Catalog: s.Catalog, Board: s.board, Log: s.log, Registry: s.registry}.Run)
@@ -182,7 +189,7 @@ func (s *Service) serveAPI(ctx context.Context, address net.Listener) error {
 		settling, stop := context.WithCancel(context.WithoutCancel(ctx)) // until the last buyer has been answered
 		defer stop()
 		wg.Go(func() { sales.Run(settling) })
-		api.Sales = sales.Serve
+		api.Sales = s.whileOwned(sales.Serve)
 	}
 	return api.Run(ctx, address)
 }

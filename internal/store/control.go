@@ -30,7 +30,7 @@ func (s *Store) Join(limit int) *Member { return &Member{s, randomID(), limit} }
 // Report tells the others what this process holds and runs, and returns what applies now. Shares
 // add up to at most the limit. A member that stays silent for two seconds loses its share.
 func (m *Member) Report(ctx context.Context, last Control, running int) (Control, error) {
-	reply, err := controlScript.Run(ctx, m.store.client, []string{m.store.keys.control()},
+	reply, err := controlScript.Run(ForBookkeeping(ctx), m.store.client, []string{m.store.keys.control()},
 		m.id, m.limit, last.Share, running, cmp.Or(last.switchedAt, "0"), switchText(last.DatabaseOff)).Slice()
 	if err != nil {
 		return last, m.store.explain(err)

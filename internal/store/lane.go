@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -47,7 +48,7 @@ func (s *Store) lane(shard int) *lane { return s.lanes[shard%len(s.lanes)] }
 // admit saves readers from each waiting for a timeout.
 func (l *lane) admit() (func(error), error) {
 	if l.silent.Load() {
-		return nil, errSilent
+		return nil, cmp.Or(l.store.refusal(), errSilent)
 	}
 	return l.note, nil
 }

@@ -24,7 +24,7 @@ func (s *Store) Announce(ctx context.Context, process string, report any) error 
 
 // Withdraw removes a process's report.
 func (s *Store) Withdraw(ctx context.Context, process string) error {
-	return s.explain(s.client.HDel(ctx, s.keys.processes(), process).Err())
+	return s.explain(s.client.HDel(asJudge(ctx), s.keys.processes(), process).Err())
 }
 
 // Announced returns the reports of the processes that are alive.

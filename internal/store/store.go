@@ -63,6 +63,7 @@ type Store struct {
 	sizes     sizes
 	full      atomic.Pointer[refusal]
 	droppedAt atomic.Pointer[time.Time]
+	permit    Permit
 	// open ends with the store.
 	open  context.Context
 	close context.CancelFunc
@@ -93,7 +94,7 @@ func (s *Store) Ping(ctx context.Context) error {
 	if !s.isCluster() { // a second slot makes a Cluster node own up, whichever slots it has
 		keys = append(keys, s.keys.state(0))
 	}
-	return s.explain(s.client.Eval(ctx, "return redis.call('EXISTS', KEYS[1])", keys).Err())
+	return s.explain(s.client.Eval(asJudge(ctx), "return redis.call('EXISTS', KEYS[1])", keys).Err())
 }
 
 func (s *Store) isCluster() bool {
