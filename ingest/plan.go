@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"freshet/internal/config"
 	"freshet/internal/health"
+	"freshet/internal/source"
 	"freshet/internal/view"
 )
 
@@ -25,6 +27,8 @@ type tablePlan struct {
 	unsigned []integer
 	// blind means that the rows cannot be used, so each change resets the views.
 	blind bool
+	// unconfirmed means that the table's definition could not be read. Each change resets the views until it can.
+	unconfirmed bool
 }
 
 type integer struct{ place, bits int }
@@ -43,27 +47,22 @@ type route struct {
 
 func (s *stream) tableMap(d *decoder, raw []byte) error {
 	body := d.body(raw)
-	if known := d.tables[tableID(body)]; known != nil && known.body == string(body) {
+	if known := d.tables[tableID(body)]; known != nil && known.body == string(body) && !known.unconfirmed {
 		return nil
 	}
 	plan := &tablePlan{body: string(body)}
 	d.tables[tableID(body)] = plan
 	database, table, types := splitTableMap(body)
 	name := s.Source.Name(database, table)
-	known, watched := s.bindings.Tables[name]
-	if !watched {
+	if _, watched := s.bindings.Tables[name]; !watched {
 		return nil
 	}
 	// A table gets a new id when it is altered, even by DDL that is not logged.
-	now, err := s.Source.Describe(s.ctx, name, known)
-	if err != nil && health.AsProblem(err).Passing {
+	confirmed, err := s.confirm(name)
+	if err != nil {
 		return err
 	}
-	if now != known {
-		if err := s.rebind(); err != nil {
-			return err
-		}
-	}
+	plan.unconfirmed = !confirmed
 
 	for i, kind := range types {
 		if plain, compressed := plainTypes[kind]; compressed && s.identity.MariaDB() {
@@ -84,6 +83,22 @@ func (s *stream) tableMap(d *decoder, raw []byte) error {
 		}
 	}
 	return nil
+}
+
+// confirm reports whether the bindings are sure to be up to date with a table. It fails only if the whole server does.
+func (s *stream) confirm(name source.TableName) (bool, error) {
+	known := s.bindings.Tables[name]
+	now, err := s.Catalog.Describe(s.ctx, name, known)
+	switch {
+	case errors.Is(err, source.ErrStalled):
+		return false, nil
+	case err != nil && health.AsProblem(err).Passing:
+		return false, err
+	case now == known:
+		return true, nil
+	}
+	err = s.rebind()
+	return s.bindings.Tables[name] != known && !s.Catalog.Stalled(name), err
 }
 
 // takeSigns leaves go-mysql to read every integer as signed. It would build a map of the signs for each row.

@@ -36,6 +36,12 @@ func (s *stream) rows(d *decoder, raw []byte) {
 	if len(plan.routes) == 0 {
 		return
 	}
+	if plan.unconfirmed {
+		for _, r := range plan.routes {
+			s.txn.reset(r.view, "schema")
+		}
+		return
+	}
 	var rows *replication.RowsEvent
 	if !plan.blind {
 		event, _ := d.parse(raw)

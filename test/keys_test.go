@@ -3,6 +3,7 @@ package test
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -93,28 +94,39 @@ func TestSpellingsOfAKey(t *testing.T) {
 	type spellings struct {
 		column, stored string
 		same, other    []string
-		where          where
+		// refused are keys that no row could have.
+		refused []string
+		where   where
 	}
+	const dashed, undashed = "3f06af63-a93c-11e4-9797-00505690773f", "3f06af63a93c11e4979700505690773f"
 	cases := []spellings{
-		{column: "INT", stored: "7", same: []string{"7", "007", "+7", "7.0"}, other: []string{"7.5", "-7", "70", "99999999999999999999999"}},
-		{column: "BIGINT UNSIGNED", stored: "9007199254740993", same: []string{"9007199254740993"}, other: []string{"9007199254740992", "-1"}},
-		{column: "DECIMAL(6,2)", stored: "-0.5", same: []string{"-0.50", "-.5", "-00.500"}, other: []string{"0.5", "-0.504"}},
-		{column: "BIT(9)", stored: "257", same: []string{"257", "0257"}, other: []string{"1", "769", "-1"}},
-		{column: "YEAR", stored: "2031", same: []string{"2031"}, other: []string{"1031", "0"}},
-		{column: "VARCHAR(9) COLLATE utf8mb4_general_ci", stored: "'Kim'", same: []string{"Kim", "kim", "Kim ", "KÍM"}, other: []string{" Kim", "Kim\x00", ""}},
-		{column: "VARCHAR(9) COLLATE utf8mb4_0900_ai_ci", stored: "'Maß'", same: []string{"Maß", "mass", "Mäss"}, other: []string{"Maß "}, where: onMySQL},
-		{column: "VARCHAR(9) COLLATE utf8mb4_uca1400_ai_ci", stored: "'Maß'", same: []string{"Maß", "mass", "Mäss "}, other: []string{"Mas"}, where: onMariaDB},
+		{column: "INT", stored: "7", same: []string{"7", "007", "+7", "7.0"}, other: []string{"-7", "70", "-2147483648"}, refused: []string{"7.5", "2147483648"}},
+		{column: "BIGINT UNSIGNED", stored: "9007199254740993", same: []string{"9007199254740993"}, other: []string{"9007199254740992"}, refused: []string{"-1"}},
+		{column: "DECIMAL(6,2)", stored: "-0.5", same: []string{"-0.50", "-.5", "-00.500"}, other: []string{"0.5", "9999.99"}, refused: []string{"-0.504", "10000"}},
+		{column: "BIT(9)", stored: "257", same: []string{"257", "0257"}, other: []string{"1", "511"}, refused: []string{"512", "-1"}},
+		{column: "YEAR", stored: "2031", same: []string{"2031"}, other: []string{"1901", "0"}, refused: []string{"1031", "31"}},
+		{column: "VARCHAR(9) COLLATE utf8mb4_general_ci", stored: "'Kim'", same: []string{"Kim", "kim", "Kim ", "KÍM", "Kim           "}, other: []string{" Kim", "Kim\x00", ""}, refused: []string{"Kimberley2"}},
+		{column: "VARCHAR(3) COLLATE utf8mb4_0900_ai_ci", stored: "'Maß'", same: []string{"Maß", "mass", "Mäss", "Ma\u0308ss"}, other: []string{"Ma "}, refused: []string{"Maß ", "Mask"}, where: onMySQL},
+		{column: "VARCHAR(3) COLLATE utf8mb4_uca1400_ai_ci", stored: "'Maß'", same: []string{"Maß", "mass", "Mäss "}, other: []string{"Mas"}, refused: []string{"Mask"}, where: onMariaDB},
 		{column: "VARCHAR(9) COLLATE utf8mb4_bin", stored: "'Kim'", same: []string{"Kim", "Kim "}, other: []string{"kim", "Kím"}},
 		{column: "CHAR(9) COLLATE latin1_swedish_ci", stored: "'é?'", same: []string{"é?", "E? "}, other: []string{"é"}},
 		{column: "VARCHAR(9) CHARSET gbk", stored: "'缓a'", same: []string{"缓a", "缓A"}, other: []string{"存a"}},
 		{column: "VARCHAR(40)", stored: `CONCAT('{a}/''"\\%_ ../', CHAR(0), '?#;--')`, same: []string{"{a}/'\"\\%_ ../\x00?#;--"}, other: []string{"' OR 1=1 --", "%", "..", "batch", "{b}"}},
 		{column: "VARCHAR(9)", stored: "''", same: []string{""}, other: []string{"0"}},
-		{column: "ENUM('2','1','x')", stored: "'1'", same: []string{"1"}, other: []string{"2", "3", "x"}},
-		{column: "BINARY(4)", stored: "0xCAFE", same: []string{"yv4AAA==", "yv4AAA"}, other: []string{"yv4=", "AAAAAA=="}},
-		{column: "DATE", stored: "'2027-01-02'", same: []string{"2027-01-02", "2027-01-02T00:00:00"}, other: []string{"2027-01-02T00:00:01"}},
-		{column: "DATETIME(3)", stored: "'2027-01-02 10:00:00.120'", same: []string{"2027-01-02T10:00:00.12", "2027-01-02 10:00:00.120000"}, other: []string{"2027-01-02T10:00:00.1204"}},
-		{column: "TIMESTAMP", stored: "'2027-01-02 10:00:00'", same: []string{"2027-01-02T10:00:00Z", "2027-01-02T18:00:00+08:00"}, other: []string{"2027-01-02T10:00:00.4Z", "1900-01-01"}},
-		{column: "TIME", stored: "'-1:00:00'", same: []string{"-01:00:00", "-1:00:00.0"}, other: []string{"01:00:00", "-01:00:00.4"}},
+		{column: "ENUM('2','1','x')", stored: "'1'", same: []string{"1"}, other: []string{"2", "X", ""}, refused: []string{"3"}},
+		{column: "SET('r','w')", stored: "'r,w'", same: []string{"r,w", "R,W"}, other: []string{"w", ""}, refused: []string{"w,r", "3"}},
+		{column: "BINARY(4)", stored: "0xCAFE", same: []string{"yv4AAA==", "yv4AAA"}, other: []string{"AAAAAA=="}, refused: []string{"yv4=", "cafe0000", dashed}},
+		{
+			column: "BINARY(16)", stored: "0x" + undashed, same: []string{"PwavY6k8EeSXlwBQVpB3Pw==", dashed, undashed, strings.ToUpper(dashed)},
+			other: []string{"00000000-0000-0000-0000-000000000000"}, refused: []string{dashed[1:], undashed[2:], "7", ""},
+		},
+		{column: "VARBINARY(16)", stored: "0x" + undashed, same: []string{dashed}, other: []string{"yv4="}, refused: []string{undashed + "00"}},
+		{column: "VARBINARY(40)", stored: "FROM_BASE64('" + undashed + "')", same: []string{undashed}, refused: []string{dashed}},
+		{column: "CHAR(32)", stored: "'" + undashed + "'", same: []string{undashed}, refused: []string{dashed}},
+		{column: "DATE", stored: "'2027-01-02'", same: []string{"2027-01-02", "2027-01-02T00:00:00"}, other: []string{"2027-02-31"}, refused: []string{"2027-01-02T00:00:01"}},
+		{column: "DATETIME(3)", stored: "'2027-01-02 10:00:00.120'", same: []string{"2027-01-02T10:00:00.12", "2027-01-02 10:00:00.120000"}, refused: []string{"2027-01-02T10:00:00.1204"}},
+		{column: "TIMESTAMP", stored: "'2027-01-02 10:00:00'", same: []string{"2027-01-02T10:00:00Z", "2027-01-02T18:00:00+08:00"}, other: []string{"0000-00-00"}, refused: []string{"2027-01-02T10:00:00.4Z", "1900-01-01"}},
+		{column: "TIME", stored: "'-1:00:00'", same: []string{"-01:00:00", "-1:00:00.0"}, other: []string{"01:00:00"}, refused: []string{"-01:00:00.4"}},
 		{column: "UUID", stored: "'11111111-2222-4333-8444-55555555aa00'", same: []string{"11111111-2222-4333-8444-55555555AA00", "1111111122224333844455555555aa00"}, where: onMariaDB},
 		{column: "INET6", stored: "'2001:db8::'", same: []string{"2001:db8::", "2001:DB8:0::0"}, other: []string{"::"}, where: onMariaDB},
 	}
@@ -134,6 +146,9 @@ func TestSpellingsOfAKey(t *testing.T) {
 		}
 		all, none := fmt.Sprintf("SELECT * FROM x%d ORDER BY v DESC, part DESC", i), fmt.Sprintf("SELECT * FROM x%d LIMIT 0", i)
 		path := func(key string) string { return fmt.Sprintf("x%d/%s", i, url.PathEscape(key)) }
+		for _, key := range c.refused {
+			assert.Equal(t, http.StatusBadRequest, n.Ask(path(key)).Status, "%s %q", c.column, key)
+		}
 		for round := range 2 {
 			for j, key := range c.same {
 				assert.Equal(t, round+j > 0, n.Right(path(key), all).Hit(), "%s %q shares the entry", c.column, key)
@@ -146,4 +161,33 @@ func TestSpellingsOfAKey(t *testing.T) {
 		}
 	}
 	assert.Contains(t, n.Ask("x9/"+url.PathEscape("é缓")).Body, "character set lacks", "it is not taken for é?")
+}
+
+func TestAUUIDIsAKeyWhereverKeysEnter(t *testing.T) {
+	t.Parallel()
+	const id, short = "3f06af63-a93c-11e4-9797-00505690773f", "3f06af63a93c"
+	b := testbed.New(t)
+	b.Exec(`CREATE TABLE t (id BINARY(16) PRIMARY KEY, owner BINARY(16), spelled CHAR(36), KEY (owner));
+		INSERT INTO t VALUES (UNHEX(REPLACE(?, '-', '')), id, ?)`, id, id)
+	b.Settings["views"] = `{t: {kind: group, table: t, key: id, lookups: {owner: {table: t, column: owner, gives: spelled}}},
+  count: {kind: query, sql: "SELECT COUNT(*) n FROM t WHERE id = :key", depends_on: {t: id}}}`
+	n, clients := b.Start(), b.Open()
+	n.Converged("t/"+id, "SELECT * FROM t")
+	n.Right("t/"+id+"?where=owner.eq."+id, "SELECT * FROM t")
+	n.Right("t?by=owner&value="+id, "SELECT * FROM t")
+	n.Right("count/"+id, "SELECT COUNT(*) n FROM t")
+	assert.Len(t, batch(n, "t/batch", `{"keys":["`+id+`"]}`).Results[id].Rows, 1)
+	require.NoError(t, clients.Invalidate(t.Context(), "t", new(id)))
+	assert.False(t, n.Get("t/"+id).Hit())
+
+	for _, reply := range []testbed.Reply{
+		n.Ask("t/" + short), n.Ask("t?by=owner&value=" + short), n.Ask("count/" + short),
+		batch(n, "t/batch", `{"keys":["`+short+`"]}`),
+	} {
+		assert.Equal(t, http.StatusBadRequest, reply.Status)
+		assert.Contains(t, reply.Body, "has 9 bytes")
+	}
+	assert.ErrorContains(t, clients.Invalidate(t.Context(), "t", new(short)), "or as a UUID")
+	_, err := clients.Explain(t.Context(), "t", short)
+	assert.ErrorContains(t, err, "or as a UUID")
 }

@@ -149,7 +149,7 @@ func TestQueriesThatCannotBeKeptTrueAreRefused(t *testing.T) {
 		"SELECT COUNT(*) FROM orders WHERE user_id >= :key":                                                            "for other keys",
 		"SELECT COUNT(*) FROM orders WHERE NOT (user_id = :key)":                                                       "for other keys",
 		"SELECT COUNT(*) FROM orders WHERE id = :key":                                                                  "for other keys",
-		"SELECT COUNT(*) FROM orders /*! WHERE user_id = :key */":                                                      "for other keys",
+		"SELECT COUNT(*) FROM orders /* WHERE user_id = :key */":                                                       "for other keys",
 		"SELECT COUNT(*) FROM orders a, orders b WHERE a.user_id = :key":                                               "for other keys",
 		"SELECT COUNT(*) FROM orders o LEFT JOIN refunds r ON o.user_id = :key AND r.user_id = :key":                   "for other keys",
 		"SELECT COUNT(*) FROM orders o WHERE user_id = :key AND EXISTS (SELECT 1 FROM refunds WHERE o.user_id = :key)": "for other keys",

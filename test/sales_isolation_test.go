@@ -143,7 +143,9 @@ func TestAnOpenTransactionHoldsUpOnlyItsOwnSales(t *testing.T) {
 			assert.Contains(t, reply.Body, "open transaction")
 		})
 	}
-	blocked.Go(func() { assert.Equal(t, "503", outcome(onSale(n, "POST", fmt.Sprint(live, "/reservations/a/confirm")))) })
+	blocked.Go(func() {
+		assert.Equal(t, "503", outcome(onSale(n, "POST", fmt.Sprint(live, "/reservations/a/confirm"))))
+	})
 	for i := 0; answered.Load() < locked; i++ {
 		key := fmt.Sprint("k", i)
 		assert.Equal(t, "201 held", buy(n, live, key, "ann", 1))
@@ -226,7 +228,9 @@ func TestAHungClusterNodeHoldsUpOnlyItsOwnSales(t *testing.T) {
 	for _, node := range nodes { // or the Cluster would replace the node
 		require.NoError(t, node.Client.ConfigSet(t.Context(), "cluster-node-timeout", "600000").Err())
 	}
-	has := func(node *servers.Redis, key string) bool { return node.Client.Exists(t.Context(), b.Name+":v1:"+key).Err() == nil }
+	has := func(node *servers.Redis, key string) bool {
+		return node.Client.Exists(t.Context(), b.Name+":v1:"+key).Err() == nil
+	}
 	hung := nodes[slices.IndexFunc(nodes, func(node *servers.Redis) bool { return has(node, "desk:0:calls") })]
 	var stuck, healthy []int
 	for sale := 4; sale <= 120; sale += 4 {

@@ -18,7 +18,7 @@ type Charset struct {
 }
 
 func learnCharset(ctx context.Context, server Server, name string) (*Charset, error) {
-	c := &Charset{Name: name, server: server, utf8: strings.HasPrefix(name, "utf8") || name == "binary"}
+	c := &Charset{Name: name, server: server, utf8: strings.HasPrefix(name, "utf8") || name == Binary}
 	if c.utf8 {
 		return c, nil
 	}

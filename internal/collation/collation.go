@@ -18,6 +18,9 @@ import (
 // ErrForeign is returned for text that does not survive a trip through the character set.
 var ErrForeign = errors.New("has characters that the column's character set lacks")
 
+// Binary is the name of the collation, and the character set, of bytes.
+const Binary = "binary"
+
 const (
 	pageRunes   = 128
 	cachedPages = 1024
@@ -181,25 +184,32 @@ func (c *Collation) concatenate(ctx context.Context, text string) (weights, erro
 		sum[level] = make([]byte, 0, 2*len(text))
 	}
 	for _, r := range text {
-		p := c.ascii
-		if r >= pageRunes {
-			var cached bool
-			if p, cached = c.pages.Get(r / pageRunes); !cached {
-				var err error
-				if p, err = c.learnPage(ctx, r/pageRunes); err != nil {
-					return nil, err
-				}
-				c.pages.Add(r/pageRunes, p)
-			}
+		own, err := c.weighAlone(ctx, r)
+		if err != nil || own == nil {
+			return nil, err
 		}
-		if p[r%pageRunes] == nil {
-			return nil, nil
-		}
-		for level, weight := range p[r%pageRunes] {
+		for level, weight := range own {
 			sum[level] = append(sum[level], weight...)
 		}
 	}
 	return sum, nil
+}
+
+// weighAlone returns a character's weights when it has no neighbours.
+func (c *Collation) weighAlone(ctx context.Context, r rune) (weights, error) {
+	if r < pageRunes && c.ascii != nil {
+		return c.ascii[r], nil
+	}
+	p, cached := c.pages.Get(r / pageRunes)
+	if !cached {
+		var err error
+		p, err = c.learnPage(ctx, r/pageRunes)
+		if err != nil {
+			return nil, err
+		}
+		c.pages.Add(r/pageRunes, p)
+	}
+	return p[r%pageRunes], nil
 }
 
 func (c *Collation) learnPage(ctx context.Context, number rune) (*page, error) {

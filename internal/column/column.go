@@ -56,10 +56,22 @@ type Column struct {
 	Invisible bool
 	// Inexact columns are logged otherwise than a SELECT shows them. Volatile ones change with no write at all.
 	Inexact, Volatile bool
+	// Unreadable, if set, is why no view can use the column.
+	Unreadable string
+	// MariaDB is set if that is the server, whose rules for comparing are not all MySQL's.
+	MariaDB bool
 
 	// width is the fraction digits of a time, or the bytes of a fixed-size binary value.
 	width     int
 	fixedText bool
+	// size is the most bits of an integer, digits of another number, characters of text or bytes. It is zero where there is no such limit.
+	size int
+	// scale is the decimals of a number that has them declared.
+	scale              int
+	hasScale, unsigned bool
+	// labelled is Enum or Set for such a column, even where its labels are bytes. Its labels are nil if they are not known.
+	labelled Kind
+	labels   []string
 }
 
 // Value is a column's value as JSON shows it, without quotes or escapes.
@@ -68,7 +80,9 @@ type Value struct {
 	Null bool
 }
 
-var typeName = regexp.MustCompile(`^(\w+)(?:\((\d+))?`)
+var typeName = regexp.MustCompile(`^(\w+)(?:\((\d+)(?:,(\d+))?)?`)
+
+const uuidBytes = 16
 
 // New describes a column. The collation is nil unless it holds text.
 func New(name, declared string, text *collation.Collation) *Column {
@@ -82,9 +96,23 @@ func New(name, declared string, text *collation.Collation) *Column {
 			c.Kind = kind
 		}
 	}
+	c.size, _ = strconv.Atoi(parts[2])
+	c.scale, _ = strconv.Atoi(parts[3])
+	c.hasScale = parts[3] != ""
+	c.unsigned = strings.Contains(declared, " unsigned")
+	if c.Kind == Integer {
+		c.size = integerBits[parts[1]]
+	}
 	switch parts[1] {
 	case "time", "datetime", "timestamp", "binary":
-		c.width, _ = strconv.Atoi(parts[2])
+		c.width = c.size
+	case "enum", "set":
+		c.labelled = c.Kind
+		c.labels = readLabels(declared)
+	case "year":
+		if c.size == 2 {
+			c.Unreadable = "it shows a year of two digits, and logs one of four"
+		}
 	case "uuid", "inet6":
 		c.width = 16
 	case "inet4":
@@ -95,9 +123,22 @@ func New(name, declared string, text *collation.Collation) *Column {
 	return c
 }
 
+// A server prints a label that it cannot take for text in hex (MySQL) or with question marks (MariaDB).
+var labelOfBytes = regexp.MustCompile(`[(,]x'`)
+
+// UseCollation completes a column of text. An ENUM or SET whose labels are not all text is treated as bytes.
+func (c *Column) UseCollation(text *collation.Collation) {
+	hasBytes := labelOfBytes.MatchString(c.Type) || c.MariaDB && strings.Contains(c.Type, "?")
+	if text.Name == collation.Binary && hasBytes {
+		c.Kind = Binary
+	} else {
+		c.Collation = text
+	}
+}
+
 // ForOrder returns the column as ORDER BY sees it: an ENUM or SET sorts by its number.
 func (c *Column) ForOrder() *Column {
-	if c.Kind == Enum || c.Kind == Set {
+	if c.labelled != Unknown {
 		return &Column{Name: c.Name, Type: c.Type, Kind: Bit}
 	}
 	return c

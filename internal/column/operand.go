@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/google/uuid"
 )
 
 // Operand is a value ready to be compared with a column: a decimal number without spare zeros for
@@ -36,11 +38,7 @@ func (c *Column) Parse(text string) (Operand, error) {
 		}
 		return Operand(text), nil
 	case Binary:
-		raw, err := base64.RawStdEncoding.DecodeString(urlAlphabet.Replace(strings.TrimRight(text, "=")))
-		if err != nil {
-			return "", errors.New("is not base64")
-		}
-		return Operand(raw), nil
+		return c.parseBytes(text)
 	case UUID, Inet:
 		return c.parseAddress(text)
 	default:
@@ -49,6 +47,24 @@ func (c *Column) Parse(text string) (Operand, error) {
 }
 
 var urlAlphabet = strings.NewReplacer("-", "+", "_", "/")
+
+// parseBytes reads base64 or, for a column of 16 bytes, a UUID. No base64 of 16 bytes is as long as a UUID.
+func (c *Column) parseBytes(text string) (Operand, error) {
+	if len(text) >= hex.EncodedLen(uuidBytes) && uuid.Validate(text) == nil {
+		if c.size == uuidBytes {
+			id, err := uuid.Parse(text)
+			return Operand(id[:]), err
+		}
+		if strings.Contains(text, "-") {
+			return "", errors.New("is a UUID, which only a column of 16 bytes takes; write its bytes in base64")
+		}
+	}
+	raw, err := base64.RawStdEncoding.DecodeString(urlAlphabet.Replace(strings.TrimRight(text, "=")))
+	if err != nil {
+		return "", errors.New("is not base64")
+	}
+	return Operand(raw), nil
+}
 
 // Operand returns the operand of a stored value that is not NULL.
 func (c *Column) Operand(value Value) (Operand, error) {
@@ -144,13 +160,30 @@ func (c *Column) Compare(operator string, operand Operand) string {
 	// Met bare, these types first convert the operand: 0.1 to a FLOAT, '2' to an ENUM's second label.
 	// The bare form is added to an equality, so that a key still takes its index.
 	exact := c.Select()
-	if c.Kind == Enum || c.Kind == Set {
+	if c.labelled != Unknown {
 		exact = "CONCAT(" + exact + ")"
 	}
-	if operator == "=" && (c.Kind == Enum || c.Kind == Set || strings.HasPrefix(c.Type, "bit")) {
+	if c.misleadsOptimizer(operand) {
+		exact += " + 0"
+	}
+	if operator == "=" && (c.labelled != Unknown || strings.HasPrefix(c.Type, "bit")) {
 		return "(" + Quote(c.Name) + test + " AND " + exact + test + ")"
 	}
 	return exact + test
+}
+
+// misleadsOptimizer reports whether MySQL could compare the bare column wrongly with a number that it cannot hold.
+// An index finds no YEAR below 1900, and a DECIMAL's >= -0.001 is turned into > 0.
+func (c *Column) misleadsOptimizer(operand Operand) bool {
+	switch c.Kind {
+	case Year:
+		return !c.holdsNumber(string(operand))
+	case Integer, Decimal:
+		negative, whole, fraction := splitNumber(string(operand))
+		return negative && whole == "" && len(fraction) > c.scale
+	default:
+		return false
+	}
 }
 
 // IsNull is SQL that holds if the column is NULL.

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -77,9 +78,9 @@ func (c *Column) fromInteger(number int64, labels []string) (Value, error) {
 		return Value{Text: strconv.FormatInt(number, 10)}, nil
 	case c.Kind == Bit:
 		return Value{Text: strconv.FormatUint(uint64(number), 10)}, nil
-	case c.Kind == Enum && uint64(number) <= uint64(len(labels)):
+	case c.labelled == Enum && uint64(number) <= uint64(len(labels)):
 		chosen = labels[max(0, number-1):number] // zero is the empty string of an invalid value
-	case c.Kind == Set && uint64(number)>>len(labels) == 0:
+	case c.labelled == Set && uint64(number)>>len(labels) == 0:
 		for i, label := range labels {
 			if number>>i&1 == 1 {
 				chosen = append(chosen, label)
@@ -88,13 +89,23 @@ func (c *Column) fromInteger(number int64, labels []string) (Value, error) {
 	default:
 		return Value{}, ErrInexact
 	}
+	return c.joinLabels(chosen)
+}
+
+func (c *Column) joinLabels(stored []string) (Value, error) {
+	if c.labelled == Set && slices.Contains(stored, "") { // servers differ in the comma after an empty member
+		return Value{}, ErrInexact
+	}
+	if c.Kind == Binary {
+		return c.normal(strings.Join(stored, ",")), nil
+	}
 	var joined string
-	for _, label := range chosen {
+	for i, label := range stored {
 		text, err := c.Collation.Decode(label)
-		if err != nil || text == "" && c.Kind == Set { // servers differ in the comma after an empty member
+		if err != nil {
 			return Value{}, ErrInexact
 		}
-		if joined != "" {
+		if i > 0 {
 			joined += ","
 		}
 		joined += text

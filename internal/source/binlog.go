@@ -59,6 +59,9 @@ func (s *Source) Binlog(ctx context.Context, identity *Identity, after position.
 		},
 		Option: func(conn *client.Conn) error {
 			link.dump = conn
+			if _, err := conn.Execute(pinVariables); err != nil {
+				return err
+			}
 			result, err := conn.Execute("SELECT CONCAT(" + runExpression + ", " + unloggedMark + ")")
 			if err != nil {
 				return err

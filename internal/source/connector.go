@@ -4,23 +4,13 @@ import (
 	"context"
 	"crypto/tls"
 	"database/sql/driver"
-	"fmt"
 	"net"
+	"strings"
 
 	"github.com/go-sql-driver/mysql"
 
 	"freshet/internal/config"
 )
-
-// runExpression names one run of one server process. MariaDB skips the first comment, MySQL the second.
-const runExpression = "CONCAT_WS('/', /*!80000 @@server_uuid, */ /*M! @@server_id, @@hostname, @@port, */ (UUID_SHORT() >> 24) & 0xffffffff)"
-
-// sessionSetup pins every setting that could change what a SELECT returns. The time limit makes the
-// server, too, give up on a load that Freshet has given up on.
-const sessionSetup = `SET NAMES utf8mb4; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ;
-SET autocommit = 1, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES,ONLY_FULL_GROUP_BY', sql_auto_is_null = 0,
-sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_quote_show_create = 1, max_sort_length = 16384,
-/*!80000 max_execution_time = %d, */ /*M! max_statement_time = %f, */ @freshet_run = ` + runExpression
 
 type connector struct {
 	driver.Connector
@@ -29,18 +19,48 @@ type connector struct {
 }
 
 func newConnector(dsn string, cfg *config.Config) (*connector, error) {
-	settings, err := mysql.ParseDSN(dsn)
+	written, err := mysql.ParseDSN(dsn)
 	if err != nil {
 		return nil, err
 	}
-	settings.MultiStatements, settings.ParseTime, settings.ColumnsWithAlias, settings.Logger = true, false, false, &mysql.NopLogger{}
-	settings.InterpolateParams, settings.Collation = true, "" // a statement with arguments is then one round trip
-	if cfg.MySQL.TLS != nil {
-		settings.TLS, settings.AllowFallbackToPlaintext = verifying(cfg.MySQL.TLS.Loaded, settings.Addr), false
+	settings, err := wayToServer(written)
+	if err != nil {
+		return nil, err
 	}
+	settings.MultiStatements = true
+	settings.InterpolateParams = true // a statement with arguments is then one round trip
+	settings.Logger = &mysql.NopLogger{}
+	if cfg.MySQL.TLS != nil {
+		settings.TLS = verifying(cfg.MySQL.TLS.Loaded, settings.Addr)
+		settings.AllowFallbackToPlaintext = false
+	}
+	var ignored []string
+	settings.Params, ignored = splitParameters(written.Params)
 	inner, err := mysql.NewConnector(settings)
-	timeout := cfg.Loads.Timeout
-	return &connector{inner, settings, fmt.Sprintf(sessionSetup, timeout.Milliseconds(), timeout.Seconds())}, err
+	return &connector{inner, settings, sessionSetup(cfg.Loads.Timeout, ignored)}, err
+}
+
+// wayToServer takes from a DSN only how to reach the server and log in. The driver's other options change how values are read or sent.
+func wayToServer(written *mysql.Config) (*mysql.Config, error) {
+	settings := mysql.NewConfig()
+	settings.Net = written.Net
+	settings.Addr = written.Addr
+	settings.DBName = written.DBName
+	settings.User = written.User
+	settings.Passwd = written.Passwd
+	settings.TLS = written.TLS
+	settings.ServerPubKey = written.ServerPubKey
+	settings.AllowFallbackToPlaintext = written.AllowFallbackToPlaintext
+	settings.AllowCleartextPasswords = written.AllowCleartextPasswords
+	settings.AllowNativePasswords = written.AllowNativePasswords
+	settings.AllowOldPasswords = written.AllowOldPasswords
+	settings.ConnectionAttributes = written.ConnectionAttributes
+	settings.RejectReadOnly = written.RejectReadOnly
+	settings.Timeout = written.Timeout
+	settings.ReadTimeout = written.ReadTimeout
+	settings.WriteTimeout = written.WriteTimeout
+	compress := strings.Contains(written.FormatDSN(), "compress=true") // the driver shows this option in no other way
+	return settings, settings.Apply(mysql.EnableCompression(compress))
 }
 
 func verifying(base *tls.Config, addr string) *tls.Config {

@@ -96,14 +96,12 @@ var ErrNoTable = errors.New("no such table")
 const identifier = "`(?:[^`]|``)+`"
 
 var (
-	engine        = regexp.MustCompile(`\n\) (?:/\*.*?\*/ )?ENGINE=(\w+)(.*)`)
-	identifiers   = regexp.MustCompile(identifier)
-	foreignKey    = regexp.MustCompile(strings.ReplaceAll(`\n  CONSTRAINT # FOREIGN KEY (\((?:#|, ?)+\)) REFERENCES (#(?:\.#)?) (\((?:#|, ?)+\))(.*)`, "#", identifier))
-	virtualColumn = regexp.MustCompile(`\n  (` + identifier + `) .* GENERATED ALWAYS AS (\(.*\)) VIRTUAL`)
-	volatile      = regexp.MustCompile(`\b(current_\w+|cur(date|time)|utc_\w+|sysdate|rand|random_bytes|uuid\w*|sys_guid|connection_id|user|database|version)\(|unix_timestamp\(\)|@@`)
-	deleteActs    = regexp.MustCompile(`ON DELETE (CASCADE|SET)`)
-	updateActs    = regexp.MustCompile(`ON UPDATE (CASCADE|SET)`)
-	counter       = regexp.MustCompile(`^ AUTO_INCREMENT=\d+`)
+	engine      = regexp.MustCompile(`\n\) (?:/\*.*?\*/ )?ENGINE=(\w+)(.*)`)
+	identifiers = regexp.MustCompile(identifier)
+	foreignKey  = regexp.MustCompile(strings.ReplaceAll(`\n  CONSTRAINT # FOREIGN KEY (\((?:#|, ?)+\)) REFERENCES (#(?:\.#)?) (\((?:#|, ?)+\))(.*)`, "#", identifier))
+	deleteActs  = regexp.MustCompile(`ON DELETE (CASCADE|SET)`)
+	updateActs  = regexp.MustCompile(`ON UPDATE (CASCADE|SET)`)
+	counter     = regexp.MustCompile(`^ AUTO_INCREMENT=\d+`)
 )
 
 // definition is SHOW CREATE TABLE's text without the counter that inserts move.
@@ -119,17 +117,26 @@ func definition(created record) string {
 }
 
 // Describe reads a table's definition. It returns known, which may be nil, if that is still true.
-// It waits for a DDL statement that is being committed. A problem that is not passing is the table's own.
-func (s *Source) Describe(ctx context.Context, name TableName, known *Table) (*Table, error) {
+// It waits a second for a DDL statement that is being committed. A problem that is not passing, or wraps ErrStalled, is the table's own.
+func (s *Source) Describe(ctx context.Context, name TableName, known *Table) (table *Table, err error) {
+	err = s.blame(ctx, "table "+name.String(), func() (failure error) {
+		defer health.CatchPanic(&failure)
+		table, failure = s.describe(ctx, name, known)
+		return failure
+	})
+	return table, err
+}
+
+func (s *Source) describe(ctx context.Context, name TableName, known *Table) (*Table, error) {
 	for {
 		var text, again string
 		var columns, indexes []record
-		err := s.query(ctx, []string{name.showCreate()}, func(results *script) { text = definition(results.first()) })
+		err := s.queryDefinitions(ctx, []string{name.showCreate()}, func(results *script) { text = definition(results.first()) })
 		if err == nil && known != nil && text == known.definition {
 			return known, nil
 		}
 		if err == nil {
-			err = s.query(ctx, []string{"SHOW FULL COLUMNS FROM " + name.SQL(), "SHOW INDEX FROM " + name.SQL(), name.showCreate()},
+			err = s.queryDefinitions(ctx, []string{"SHOW FULL COLUMNS FROM " + name.SQL(), "SHOW INDEX FROM " + name.SQL(), name.showCreate()},
 				func(results *script) {
 					columns, indexes, again = results.all(), results.all(), definition(results.first())
 				})
@@ -151,16 +158,6 @@ func (s *Source) Describe(ctx context.Context, name TableName, known *Table) (*T
 			return s.newTable(ctx, name, text, columns, indexes)
 		}
 	}
-}
-
-// passing marks a server's problem, such as a changed password, as no fault of the table at hand.
-func passing(err error) error {
-	if errors.Is(err, context.Canceled) {
-		return err
-	}
-	problem := *health.AsProblem(err)
-	problem.Passing = true
-	return &problem
 }
 
 func (s *Source) newTable(ctx context.Context, name TableName, text string, columns, indexes []record) (*Table, error) {
@@ -203,22 +200,6 @@ func (s *Source) newTable(ctx context.Context, name TableName, text string, colu
 		})
 	}
 	return table, nil
-}
-
-// judgeVirtualColumns finds those that are computed from more than their row.
-func (t *Table) judgeVirtualColumns() {
-	for _, found := range virtualColumn.FindAllStringSubmatch(t.definition, -1) {
-		c, expression := t.Column(unquote(found[1])[0]), identifiers.ReplaceAllString(found[2], "")
-		if c == nil {
-			continue
-		}
-		c.Volatile, c.Inexact = volatile.MatchString(expression), c.Inexact || strings.Contains(expression, "unix") // the writer's time zone counts
-		for _, name := range unquote(found[2]) {
-			if used := t.Column(name); used != nil {
-				c.Volatile, c.Inexact = c.Volatile || used.Volatile, c.Inexact || used.Inexact || used.Kind == column.Timestamp
-			}
-		}
-	}
 }
 
 func unquote(list string) (names []string) {

@@ -27,9 +27,10 @@ func unsupported(fix, format string, args ...any) error {
 
 // schema is what binding asks of the server.
 type schema interface {
+	dialect
 	table(name source.TableName) (*source.Table, error)
 	name(written string) source.TableName
-	queryColumns(query string) ([]*column.Column, error)
+	queryColumns(query string, tables []*source.Table) ([]*column.Column, error)
 }
 
 func bind(db schema, name string, spec *config.View, shards int) (*View, error) {
@@ -42,8 +43,8 @@ func bind(db schema, name string, spec *config.View, shards int) (*View, error) 
 		return nil, err
 	}
 	for _, c := range v.reads() {
-		if c.Volatile {
-			return nil, unsupported("leave "+c.Name+" out of the view, by naming the other columns", "column %s is computed anew each time that it is read", c.Name)
+		if err := v.requireReadable(c); err != nil {
+			return nil, err
 		}
 	}
 	shape := sha256.New()
@@ -66,6 +67,23 @@ func bind(db schema, name string, spec *config.View, shards int) (*View, error) 
 		v.labels = append(v.labels, string(column.AppendString(opening, c.Name))+":")
 	}
 	return v, nil
+}
+
+func (v *View) requireReadable(c *column.Column) error {
+	name := c.Name
+	for _, table := range v.Tables {
+		if slices.Contains(table.Columns, c) {
+			name = table.Name.String() + "." + c.Name
+		}
+	}
+	fix := "leave " + c.Name + " out of the view, by naming the other columns"
+	switch {
+	case c.Volatile:
+		return unsupported(fix, "column %s is computed anew each time that it is read", name)
+	case c.Unreadable != "":
+		return &health.Problem{Cause: "column " + name + " cannot be cached: " + c.Unreadable, Fix: "change its type, or " + fix}
+	}
+	return nil
 }
 
 // reads lists the columns that a load may use.

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,9 +10,9 @@ import (
 	"time"
 
 	"freshet/internal/batch"
-	"freshet/internal/column"
 	"freshet/internal/config"
 	"freshet/internal/health"
+	"freshet/internal/position"
 	"freshet/internal/source"
 )
 
@@ -38,6 +39,8 @@ type Bindings struct {
 	Broken map[string]*health.Problem
 	// Tables holds every table that binding asked for; nil for one that could not be read.
 	Tables map[source.TableName]*source.Table
+
+	timeline position.Timeline
 }
 
 // Catalog keeps the views bound to the current schema.
@@ -48,6 +51,7 @@ type Catalog struct {
 	shards       int
 	current      atomic.Pointer[Bindings]
 	refreshes    batch.Batcher[struct{}, *Bindings]
+	stalls       stalls
 }
 
 // LookupName is the name of the group view that serves a lookup. No declared name has a dot.
@@ -76,6 +80,8 @@ func NewCatalog(cfg *config.Config, src *source.Source, board *health.Board) *Ca
 		c.bound[ReservationsWatch] = &config.View{Kind: config.Group, Table: reservations, Key: "sale_id", Columns: []string{"user_id", "quantity", "status", "expires_at"}}
 	}
 	c.refreshes.Run = batch.Shared(c.refresh)
+	c.stalls.current = map[any]stall{}
+	c.stalls.ended = func() { _, _ = c.Refresh(context.Background()) } // Watch reports a failure
 	return c
 }
 
@@ -102,8 +108,8 @@ func (c *Catalog) View(name string) (*View, error) {
 	return bindings.Views[name], nil
 }
 
-// Refresh returns the schema as it was at some time after the call. Bindings stay the same
-// pointer while nothing changes.
+// Refresh returns the schema as it was at some time after the call, but for tables that are Stalled.
+// Bindings stay the same pointer while nothing changes.
 func (c *Catalog) Refresh(ctx context.Context) (*Bindings, error) {
 	return c.refreshes.Do(ctx, struct{}{})
 }
@@ -116,64 +122,89 @@ func (c *Catalog) Watch(ctx context.Context) {
 			return err
 		}
 		for name := range c.bound {
-			c.board.Note("view "+name, bindings.Broken[name])
+			c.board.Note("view "+name, c.problem(bindings, name))
 		}
 		return nil
 	})
 }
 
+// problem is why a view is broken, or else why one of its tables cannot be read now, or nil.
+func (c *Catalog) problem(bindings *Bindings, name string) *health.Problem {
+	v := bindings.Views[name]
+	if v == nil {
+		return bindings.Broken[name]
+	}
+	for table := range v.consulted {
+		if problem := c.stalls.problem(table); problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
+
+// Describe is the source's Describe, but fails at once for a table that is known to be stalled.
+func (c *Catalog) Describe(ctx context.Context, name source.TableName, known *source.Table) (*source.Table, error) {
+	return unlessStalled(ctx, &c.stalls, name, func(ctx context.Context) (*source.Table, error) {
+		return c.source.Describe(ctx, name, known)
+	})
+}
+
+// Stalled reports whether the bindings may be behind a table's definition, because MySQL cannot describe it now.
+func (c *Catalog) Stalled(name source.TableName) bool { return c.stalls.problem(name) != nil }
+
+// refresh fails only if the whole server does. It tries each broken view again, so none stays broken after its cause has gone.
 func (c *Catalog) refresh() (*Bindings, error) {
 	if c.source.Identity() == nil {
 		if _, err := c.source.Identify(context.Background()); err != nil {
 			return nil, err
 		}
 	}
-	previous := c.Current()
-	reading := &reading{source: c.source, tables: map[source.TableName]*source.Table{}, faults: map[source.TableName]error{}}
-	if previous != nil {
-		reading.known = previous.Tables
-		for name := range previous.Tables {
-			if _, err := reading.table(name); err != nil && health.AsProblem(err).Passing {
-				return nil, err
-			}
-		}
-		if maps.Equal(reading.tables, previous.Tables) {
-			return previous, nil
-		}
-	}
+	previous := cmp.Or(c.Current(), &Bindings{})
+	reading := newReading(c, previous.Tables)
 	next := &Bindings{Views: map[string]*View{}, Broken: map[string]*health.Problem{}, Tables: reading.tables}
+	next.timeline = c.source.Identity().Timeline
 	for name, spec := range c.bound {
-		v, err := bind(reading, name, spec, c.shards)
+		bound := previous.Views[name]
+		if spec.Kind == config.Query && next.timeline != previous.timeline { // another version may read its SQL otherwise
+			bound = nil
+		}
+		v, err := reading.rebind(name, spec, bound)
 		switch {
 		case err == nil:
-			next.Views[name], next.IDs = v, append(next.IDs, v.ID)
-		case health.AsProblem(err).Passing:
+			next.Views[name] = v
+			next.IDs = append(next.IDs, v.ID)
+		case health.AsProblem(err).Passing && !errors.Is(err, source.ErrStalled):
 			return nil, err
 		default:
 			next.Broken[name] = health.AsProblem(err)
 		}
+	}
+	if c.Current() == nil {
+		if err := c.stallAtStart(next); err != nil {
+			return nil, err
+		}
+	} else if next.equal(previous) {
+		return previous, nil
 	}
 	slices.Sort(next.IDs)
 	c.current.Store(next)
 	return next, nil
 }
 
-// reading asks the server about each table once.
-type reading struct {
-	source        *source.Source
-	known, tables map[source.TableName]*source.Table
-	faults        map[source.TableName]error
-}
-
-func (r *reading) table(name source.TableName) (*source.Table, error) {
-	if _, asked := r.tables[name]; !asked {
-		r.tables[name], r.faults[name] = r.source.Describe(context.Background(), name, r.known[name])
+// stallAtStart returns a stall that leaves no declared view working. A start waits that out, since it would otherwise be refused.
+func (c *Catalog) stallAtStart(first *Bindings) (stalled error) {
+	for name := range c.specs {
+		if first.Views[name] != nil {
+			return nil
+		}
+		if first.Broken[name].Passing {
+			stalled = first.Broken[name]
+		}
 	}
-	return r.tables[name], r.faults[name]
+	return stalled
 }
 
-func (r *reading) name(written string) source.TableName { return r.source.Written(written) }
-
-func (r *reading) queryColumns(query string) ([]*column.Column, error) {
-	return r.source.DescribeQuery(context.Background(), query)
+func (b *Bindings) equal(other *Bindings) bool {
+	sameProblem := func(a, b *health.Problem) bool { return a.Cause == b.Cause && a.Fix == b.Fix }
+	return maps.Equal(b.Views, other.Views) && maps.Equal(b.Tables, other.Tables) && maps.EqualFunc(b.Broken, other.Broken, sameProblem)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -37,10 +38,13 @@ type Filter struct {
 	column   *column.Column
 	path     string
 	operator operator
-	operands []column.Operand
-	ranks    [][]byte // sorted
-	wantNull bool     // with no operands
+	operands []column.Span
+	ranks    []rankSpan // in the order of their low ends
+	wantNull bool       // with no operands
 }
+
+// rankSpan is an operand as parts of sort keys. Its high end is the highest of this span and those before it.
+type rankSpan struct{ low, high []byte }
 
 // ParseFilter reads column.operator.value.
 func (v *View) ParseFilter(ctx context.Context, text string) (Filter, error) {
@@ -83,18 +87,37 @@ func (v *View) ParseFilter(ctx context.Context, text string) (Filter, error) {
 		}
 	}
 	for _, value := range values {
-		operand, err := filter.column.Parse(value)
+		operand, err := filter.column.ParseSpan(value)
 		if err != nil {
 			return bad("has a value for %s that %w", filter.column.Name, err)
 		}
-		rank, err := filter.column.AppendOrder(ctx, nil, operand)
-		if err != nil {
-			return Filter{}, judged(err)
-		}
-		filter.operands, filter.ranks = append(filter.operands, operand), append(filter.ranks, rank)
+		filter.operands = append(filter.operands, operand)
 	}
-	slices.SortFunc(filter.ranks, bytes.Compare)
+	if err := filter.rankOperands(); err != nil {
+		return Filter{}, judged(err)
+	}
 	return filter, nil
+}
+
+func (f *Filter) rankOperands() error {
+	for _, operand := range f.operands {
+		low, err := f.column.AppendOrder(f.ctx, nil, operand.Low)
+		high := low
+		if err == nil && operand.High != operand.Low {
+			high, err = f.column.AppendOrder(f.ctx, nil, operand.High)
+		}
+		if err != nil {
+			return err
+		}
+		f.ranks = append(f.ranks, rankSpan{low, high})
+	}
+	slices.SortFunc(f.ranks, func(a, b rankSpan) int { return bytes.Compare(a.low, b.low) })
+	for i := 1; i < len(f.ranks); i++ {
+		if bytes.Compare(f.ranks[i].high, f.ranks[i-1].high) < 0 {
+			f.ranks[i].high = f.ranks[i-1].high
+		}
+	}
+	return nil
 }
 
 func splitList(text string) ([]string, error) {
@@ -148,12 +171,12 @@ func (f *Filter) matches(row Row) (bool, error) {
 	}
 	var scratch [128]byte
 	rank, err := f.column.AppendOrder(f.ctx, scratch[:0], operand)
-	place, equal := slices.BinarySearchFunc(f.ranks, rank, bytes.Compare)
+	begun := sort.Search(len(f.ranks), func(i int) bool { return bytes.Compare(f.ranks[i].low, rank) > 0 })
 	switch {
-	case equal:
-		return f.operator.equal, err
-	case place == 0:
+	case begun == 0:
 		return f.operator.less, err
+	case bytes.Compare(rank, f.ranks[begun-1].high) <= 0:
+		return f.operator.equal, err
 	default:
 		return f.operator.greater, err
 	}
@@ -168,7 +191,7 @@ func (f *Filter) sql() string {
 	}
 	tests := make([]string, len(f.operands))
 	for i, operand := range f.operands {
-		tests[i] = f.column.Compare(f.operator.sql, operand)
+		tests[i] = f.column.CompareSpan(f.operator.sql, operand)
 	}
 	return "(" + strings.Join(tests, " OR ") + ")"
 }

@@ -2,7 +2,6 @@ package view
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,28 +13,7 @@ import (
 	"freshet/internal/sqltext"
 )
 
-// keyOrSkipped matches :key, and the quoted text and comments in which it means nothing.
-var keyOrSkipped = regexp.MustCompile(`(?s)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|` + "`[^`]*`" + `|/\*.*?\*/|(?:--\s|#)[^\n]*|:key\b`)
-
-// splitAtKey also drops comments, so that the server runs just what the parser judged.
-func splitAtKey(query string) []string {
-	parts, start := []string{""}, 0
-	for _, match := range keyOrSkipped.FindAllStringIndex(query, -1) {
-		parts[len(parts)-1] += query[start:match[0]]
-		switch start = match[1]; query[match[0]] {
-		case ':':
-			parts = append(parts, "")
-		case '\'', '"', '`':
-			parts[len(parts)-1] += query[match[0]:match[1]]
-		default:
-			parts[len(parts)-1] += " "
-		}
-	}
-	parts[len(parts)-1] = strings.TrimRight(parts[len(parts)-1]+query[start:], "; \t\r\n")
-	return parts
-}
-
-func (v *View) bindQuery(db schema) error {
+func (v *View) bindQuery(db schema) (err error) {
 	rules := &queryRules{db: db, keys: map[source.TableName]string{}, restricted: map[ast.Node]bool{}}
 	for _, name := range slices.Sorted(maps.Keys(v.Spec.DependsOn)) {
 		table, err := v.watch(db, name, v.Spec.DependsOn[name])
@@ -44,7 +22,13 @@ func (v *View) bindQuery(db schema) error {
 		}
 		rules.keys[table.Name] = strings.ToLower(v.Spec.DependsOn[name])
 	}
-	v.query = splitAtKey(v.Spec.SQL)
+	v.query, err = splitAtKey(db, v.Spec.SQL)
+	if err != nil {
+		return err
+	}
+	if err := judgeCalls(strings.Join(v.query, "?")); err != nil {
+		return err
+	}
 	statement, err := sqltext.Parse(strings.Join(v.query, "?"))
 	if err != nil {
 		return unsupported("write one SELECT, with :key for the key; the parser stopped at "+err.Error(), "the view's sql cannot be parsed")
@@ -56,7 +40,7 @@ func (v *View) bindQuery(db schema) error {
 	if !limited { // also makes the server keep a derived table's order
 		v.query[len(v.query)-1] += " LIMIT " + strconv.Itoa(MaxRows+1)
 	}
-	if v.Columns, err = db.queryColumns(strings.Join(v.query, "NULL")); err != nil {
+	if v.Columns, err = db.queryColumns(strings.Join(v.query, "NULL"), v.Tables); err != nil {
 		return err
 	}
 	for _, c := range v.Columns {

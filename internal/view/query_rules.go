@@ -27,6 +27,9 @@ var pureFunctions = append([]string{ast.DateLiteral, ast.TimeLiteral, ast.Timest
 	last_day to_days from_days to_seconds time_to_sec sec_to_time makedate maketime str_to_date from_unixtime yearweek week
 	json_extract json_unquote json_object json_array json_contains json_contains_path json_length json_keys json_type json_valid json_quote`)...)
 
+// MariaDB lacks these, so there they could only be stored functions.
+var onlyOnMySQL = []string{"bin_to_uuid", "uuid_to_bin", "regexp_like"}
+
 // queryRules refuses a query view whose result could change without a change to the key's rows.
 type queryRules struct {
 	db   schema
@@ -65,7 +68,24 @@ func (r *queryRules) judge(statement ast.StmtNode, keys int) (limited bool, err 
 	if err == nil && keys != 0 {
 		err = unsupported("write :key", "the view's sql has a ? placeholder")
 	}
+	if err == nil {
+		err = r.judgeDates(statement)
+	}
 	return limited, err
+}
+
+// judgeDates takes a statement whose tables have all been found.
+func (r *queryRules) judgeDates(statement ast.StmtNode) error {
+	expression := sqltext.FindTimeAsDate(statement, func(node *ast.TableName) []sqltext.Field {
+		table, _ := r.db.table(r.tableName(node))
+		return table.Fields()
+	})
+	if expression == "" {
+		return nil
+	}
+	const ways = "give the TIME a date with TIMESTAMP(date, time), take TIME() of the other side, or read JSON with ->>"
+	return unsupported("in "+expression+", "+ways,
+		"the view's sql can turn a TIME into a date, which is today's and so changes while the rows do not")
 }
 
 func (r *queryRules) judgeNode(node ast.Node, top bool) error {
@@ -106,7 +126,8 @@ func (r *queryRules) judgeNode(node ast.Node, top bool) error {
 			return unsupported("use it only as column = :key, on a depends_on column", "the view's sql uses :key as a value")
 		}
 	case *ast.FuncCallExpr:
-		if node.Schema.L != "" || !slices.Contains(pureFunctions, node.FnName.L) {
+		isStored := node.Schema.L != "" || r.db.mariaDB() && slices.Contains(onlyOnMySQL, node.FnName.L)
+		if isStored || !slices.Contains(pureFunctions, node.FnName.L) {
 			return unsupported(removeIt, "the view's sql calls %s(), which can change while the rows do not", node.FnName.O)
 		}
 	case *ast.AggregateFuncExpr:
@@ -146,6 +167,14 @@ func (r *queryRules) references(from ast.ResultSetNode) []reference {
 	return nil
 }
 
+// mayQualify reports whether a column's name can mean one of a table's. Tables of two databases can share their name.
+func (r *queryRules) mayQualify(name *ast.ColumnName, ref reference) bool {
+	if name.Schema.O != "" && r.db.name(name.Schema.O+"."+name.Table.O).Database != ref.table.Name.Database {
+		return false
+	}
+	return name.Table.O == "" || name.Table.O == ref.alias
+}
+
 // restrict notes the tables that a condition limits to the key.
 func (r *queryRules) restrict(condition ast.ExprNode, references []reference) {
 	switch test := condition.(type) {
@@ -166,7 +195,7 @@ func (r *queryRules) restrict(condition ast.ExprNode, references []reference) {
 		}
 		// An unqualified name that several tables have is either joined by USING or refused by the server.
 		for _, ref := range references {
-			if named.Name.Name.L == ref.key && (named.Name.Table.O == "" || named.Name.Table.O == ref.alias) {
+			if named.Name.Name.L == ref.key && r.mayQualify(named.Name, ref) {
 				r.restricted[ref.node], r.restricted[key] = true, true
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -44,6 +45,8 @@ type View struct {
 	labels      []string // each column's JSON name, with the punctuation around it
 	indexHint   string   // empty for a query, and where no index fits
 	query       []string // a query view's SQL, split at :key
+	// consulted holds the tables from which the binding was made; nil for one that did not exist.
+	consulted map[source.TableName]*source.Table
 	// crowded counts down the loads that should not try a range.
 	crowded atomic.Int64
 }
@@ -79,12 +82,29 @@ type Key struct {
 }
 
 // ParseKey reads a key that Freshet wrote down itself, such as an entry's.
-func (v *View) ParseKey(text string) (Key, error) {
-	return v.RequestedKey(context.Background(), text)
+func (v *View) ParseKey(text string) (Key, error) { return v.parseKey(context.Background(), text) }
+
+// RequestedKey reads a key from a request or a command, and refuses one that no row could have. Its errors complete "the key ...".
+func (v *View) RequestedKey(ctx context.Context, text string) (Key, error) {
+	key, err := v.parseKey(ctx, text)
+	if err != nil {
+		return Key{}, err
+	}
+	var misfit error
+	for _, table := range v.Tables { // a query's tables can differ in the key's size
+		err := v.KeyIn(table).Fit(ctx, key.operand)
+		if err == nil {
+			return key, nil
+		}
+		if _, isMisfit := errors.AsType[column.Misfit](err); !isMisfit {
+			return Key{}, judged(err)
+		}
+		misfit = err
+	}
+	return Key{}, &BadValue{misfit}
 }
 
-// RequestedKey reads a key from a request or a command. Its errors complete "the key ...".
-func (v *View) RequestedKey(ctx context.Context, text string) (Key, error) {
+func (v *View) parseKey(ctx context.Context, text string) (Key, error) {
 	operand, err := v.KeyColumn.Parse(text)
 	if err != nil {
 		return Key{}, &BadValue{err}
