@@ -39,8 +39,8 @@ type sale struct {
 	stoppedAt       time.Time
 	// obstacle is why the sale's buyers are kept waiting, if they are.
 	obstacle error
-	// refused is why single buyers are: the error for each key that MySQL has lately refused.
-	refused map[string]error
+	// keyObstacles is the same for single keys, whose rows MySQL has lately refused or had locked.
+	keyObstacles map[string]error
 
 	// The rest belongs to the sale's goroutine.
 	turn    store.Turn
@@ -111,16 +111,19 @@ func (s *sale) setObstacle(err error) {
 	s.obstacle = err
 }
 
-func (s *sale) noteRefusals(refused map[string]error) {
-	for _, err := range refused {
+func (s *sale) noteKeyObstacles(t *transaction) {
+	for _, err := range t.refused {
 		s.troubles.note(s.id, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.refused == nil || len(s.refused) > rowsAtOnce {
-		s.refused = map[string]error{}
+	if s.keyObstacles == nil || len(s.keyObstacles) > rowsAtOnce {
+		s.keyObstacles = map[string]error{}
 	}
-	maps.Copy(s.refused, refused)
+	maps.Copy(s.keyObstacles, t.refused)
+	for key := range t.busy {
+		s.keyObstacles[key] = errRowLocked
+	}
 }
 
 // backOff pauses after a failure, and reports whether to try again unasked.
@@ -231,8 +234,8 @@ func (s *sale) publish(t *transaction) error {
 		s.metrics.settled.WithLabelValues(string(written.Status)).Inc()
 	}
 	s.metrics.overruled.Add(float64(t.overruled))
-	if len(t.refused) > 0 {
-		s.noteRefusals(t.refused)
+	if len(t.refused)+len(t.busy) > 0 {
+		s.noteKeyObstacles(t)
 	}
 	if t.surprised || s.terms.Total < 0 {
 		s.auditDue = true

@@ -115,7 +115,7 @@ func (s *settler) obstacleOr(id uint64, key string, fallback error) error {
 	if s.sales[id] == nil {
 		return fallback
 	}
-	return cmp.Or(s.sales[id].obstacle, s.sales[id].refused[key], fallback)
+	return cmp.Or(s.sales[id].obstacle, s.sales[id].keyObstacles[key], fallback)
 }
 
 // dropIdleSales bounds the settler's memory to the sales that have been asked for lately.

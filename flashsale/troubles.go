@@ -59,7 +59,10 @@ type mysqlError struct{ error }
 
 func (e mysqlError) Unwrap() error { return e.error }
 
-var errRebuilding = errors.New("a rebuild is under way")
+var (
+	errRebuilding = errors.New("a rebuild is under way")
+	errRowLocked  = errors.New("the reservation's row is locked")
+)
 
 // troubleOf returns the kind of an error and, where they add something, the error's own words.
 func troubleOf(err error) (kind *trouble, detail string) {
@@ -68,7 +71,7 @@ func troubleOf(err error) (kind *trouble, detail string) {
 	switch {
 	case panicked:
 		return panicTrouble, fmt.Sprint(fault.Value, "\n", fault.Stack)
-	case isConflict(err):
+	case isConflict(err), errors.Is(err, errRowLocked):
 		return lockTrouble, ""
 	case errors.Is(err, errRebuilding):
 		return rebuildTrouble, ""

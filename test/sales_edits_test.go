@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,6 +48,29 @@ func TestRowsWrittenByHandAreNeverSoldAgain(t *testing.T) {
 		assert.Equal(t, c.want, buyUntilAnswered(n, sale, "late", "ann"), c.name)
 		assert.Equal(t, "early", b.Value("SELECT GROUP_CONCAT(request_id) FROM sale_reservations WHERE sale_id = ? AND status = 'held'", sale))
 	}
+}
+
+func TestSalesFollowEditsWithKafkaDown(t *testing.T) {
+	t.Parallel()
+	const sold = 1500
+	b := saleBed(t, "1h", testbed.OwnKafka)
+	b.Settings["max_staleness"] = "2s"
+	b.Exec("INSERT INTO sale_reservations SELECT 1, n, n, 1, 'confirmed', NOW() FROM " + shop.Numbers(sold))
+	b.Exec("INSERT INTO sales VALUES (1, ?, TRUE, NULL, NULL)", sold+100)
+	n := b.Start()
+	awaitStock(n, 1, sold+100, sold, true)
+	b.Kafka.Stop(syscall.SIGKILL)
+	require.Equal(t, "201 held", buyUntilAnswered(n, 1, "early", "eve"))
+
+	b.Exec("INSERT INTO sale_reservations VALUES (1, 'hand', 'bob', 99, 'confirmed', NOW())")
+	assert.Equal(t, "409 sold-out", buyUntilAnswered(n, 1, "late", "ann"))
+	b.Exec("DELETE FROM sale_reservations WHERE request_id = 'hand'")
+	awaitStock(n, 1, sold+100, sold+1, true)
+	b.Exec("UPDATE sale_reservations SET expires_at = UTC_TIMESTAMP() WHERE request_id = 'early'")
+	awaitStock(n, 1, sold+100, sold, true)
+
+	b.Exec("INSERT INTO sales VALUES (2, 1, TRUE, NULL, NULL)")
+	assert.Equal(t, "201 held", buyUntilAnswered(n, 2, "first", "ann"))
 }
 
 // buyUntilAnswered sends the same request again after a 503, as a client should.

@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
 	"freshet/flashsale"
 	"freshet/internal/servers"
@@ -40,7 +42,7 @@ func redisCommandRate(b *testbed.Bed) float64 {
 	return (processed() - before) / time.Since(began).Seconds()
 }
 
-func saleProblems(n *testbed.Node) string {
+func saleStatus(n *testbed.Node) string {
 	reply, err := n.Try(http.MethodGet, n.Admin+"/status", "")
 	require.NoError(n.T, err)
 	require.Equal(n.T, http.StatusOK, reply.Status)
@@ -86,6 +88,7 @@ func TestSalesThatNobodyBuysCostNothing(t *testing.T) {
 	n = b.Start()
 	awaitStock(n, 0, 1000, 20, true)
 	sellsToAll(n, 0, "restarted")
+	testbed.Until(t, "status lists the live sale", func() bool { return gjson.Get(saleStatus(n), `sales.#(id=="0").allocated`).Int() == 40 })
 	awaitQuietRedis()
 	testbed.Until(t, "unused sales leave Redis", func() bool { return len(cache.Keys(t.Context(), "*:sale:*").Val()) < others })
 
@@ -144,7 +147,9 @@ func TestAnOpenTransactionHoldsUpOnlyItsOwnSales(t *testing.T) {
 		})
 	}
 	blocked.Go(func() {
-		assert.Equal(t, "503", outcome(onSale(n, "POST", fmt.Sprint(live, "/reservations/a/confirm"))))
+		reply := onSale(n, "POST", fmt.Sprint(live, "/reservations/a/confirm"))
+		assert.Equal(t, "503", outcome(reply))
+		assert.Contains(t, reply.Body, "open transaction")
 	})
 	for i := 0; answered.Load() < locked; i++ {
 		key := fmt.Sprint("k", i)
@@ -153,9 +158,11 @@ func TestAnOpenTransactionHoldsUpOnlyItsOwnSales(t *testing.T) {
 	}
 	blocked.Wait()
 	testbed.Until(t, "the connections are within their bound", func() bool { return saleConnections(b) <= flashsale.MostConnections })
-	testbed.Until(t, "status names the sales", func() bool { return strings.Contains(saleProblems(n), "get 503: an open transaction") })
-	assert.Regexp(t, `buyers of (sale \d+, ){10}and more get 503`, saleProblems(n))
-	assert.Contains(t, saleProblems(n), "commit or end that transaction")
+	b.Exec("INSERT INTO sales VALUES (?, 1000, TRUE, NULL, NULL)", live+4)
+	sellsToAll(n, live+4, "new")
+	namesTheSales := regexp.MustCompile(`buyers of (sale \d+, ){10}and more get 503: an open transaction`)
+	testbed.Until(t, "status names the sales", func() bool { return namesTheSales.MatchString(saleStatus(n)) })
+	assert.Contains(t, saleStatus(n), "commit or end that transaction")
 
 	require.NoError(t, operator.Rollback())
 	for i := 1; i <= locked; i++ {
@@ -210,12 +217,12 @@ func TestARowThatMySQLRefusesHoldsUpOnlyItsOwnBuyer(t *testing.T) {
 	assert.Equal(t, "503", outcome(reply))
 	assert.Contains(t, reply.Body, "constraint")
 	testbed.Until(t, "status names the sale and the constraint", func() bool {
-		problems := saleProblems(n)
+		problems := saleStatus(n)
 		return strings.Contains(problems, "buyers of sale 1 get 503") && strings.Contains(problems, "not_banned")
 	})
 	awaitStock(n, 1, 1_000_000, int(sold.Load()), true)
 	assert.Equal(t, fmt.Sprint(sold.Load()), b.Value("SELECT COUNT(*) FROM sale_reservations"))
-	assert.Equal(t, 1.0, n.Metric("freshet_sale_rebuilds_total"))
+	assert.InDelta(t, 1, n.Metric("freshet_sale_rebuilds_total"), 0)
 }
 
 func TestAHungClusterNodeHoldsUpOnlyItsOwnSales(t *testing.T) {

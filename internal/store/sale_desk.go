@@ -1,10 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -17,13 +20,24 @@ func (k keyspace) desk(number int, part string) string {
 	return fmt.Sprint(k.prefix, "desk:", number, ":", part)
 }
 
-// OpenSales adds to the list of the sales that a desk has in Redis.
+// recentSales is a short sorted set, by the time at which each sale was last opened or changed.
+func (k keyspace) recentSales() string { return k.prefix + "desk:recent" }
+
+// OpenSales adds to the list of the sales that a desk has in Redis, and to those that Sales lists.
 func (s *Store) OpenSales(ctx context.Context, desk int, ids []uint64) error {
+	now := float64(time.Now().UnixMilli())
 	members := make([]any, len(ids))
+	recent := make([]redis.Z, len(ids))
 	for i, id := range ids {
 		members[i] = id
+		recent[i] = redis.Z{Score: now, Member: id}
 	}
-	return s.explain(s.client.SAdd(ctx, s.keys.desk(desk, "sales"), members...).Err())
+	pipe := s.client.Pipeline()
+	pipe.SAdd(ctx, s.keys.desk(desk, "sales"), members...)
+	pipe.ZAdd(ctx, s.keys.recentSales(), recent...)
+	pipe.ZRemRangeByRank(ctx, s.keys.recentSales(), 0, -salesListed-1)
+	_, err := pipe.Exec(ctx)
+	return s.explain(err)
 }
 
 // ScanOpenSales returns about so many sales of that list, and the cursor for the next ones. The list begins and ends at 0.
@@ -51,19 +65,20 @@ type Queued struct {
 	Waiting int64 `json:"waiting"`
 }
 
-// Sales lists the open sales with the highest ids.
+// Sales lists the sales that were last opened or changed, from the highest id down.
 func (s *Store) Sales(ctx context.Context) (sales []Queued, err error) {
-	var all []uint64
-	for desk := range Desks {
-		var ids []uint64
-		err := s.client.SMembers(ctx, s.keys.desk(desk, "sales")).ScanSlice(&ids)
-		if err != nil {
-			return nil, s.explain(err)
-		}
-		all = append(all, ids...)
+	var ids []uint64
+	err = s.client.ZRange(ctx, s.keys.recentSales(), 0, -1).ScanSlice(&ids)
+	if err != nil {
+		return nil, s.explain(err)
 	}
-	slices.Sort(all)
-	for _, id := range slices.Backward(all[max(0, len(all)-salesListed):]) {
+	pipe := s.client.Pipeline()
+	replies := make([]*redis.SliceCmd, len(ids))
+	for i, id := range ids {
+		replies[i] = pipe.HMGet(ctx, s.keys.sale(id)[0], "total", "allocated", "opens_at", "queued", "done")
+	}
+	_, _ = pipe.Exec(ctx) // a sale that cannot be read is left out, and its buyers' problem names it
+	for i, reply := range replies {
 		hash := struct {
 			Total     int64 `redis:"total"`
 			Allocated int64 `redis:"allocated"`
@@ -71,12 +86,12 @@ func (s *Store) Sales(ctx context.Context) (sales []Queued, err error) {
 			Queued    int64 `redis:"queued"`
 			Done      int64 `redis:"done"`
 		}{Total: -1}
-		if err := s.client.HMGet(ctx, s.keys.sale(id)[0], "total", "allocated", "opens_at", "queued", "done").Scan(&hash); err != nil {
-			return nil, s.explain(err)
+		if reply.Scan(&hash) != nil || hash.Total < 0 {
+			continue
 		}
-		if hash.Total >= 0 {
-			sales = append(sales, Queued{id, Stock{hash.Total, hash.Allocated, 0 <= hash.OpensAt && hash.OpensAt <= time.Now().UnixMilli()}, hash.Queued - hash.Done})
-		}
+		started := 0 <= hash.OpensAt && hash.OpensAt <= time.Now().UnixMilli()
+		sales = append(sales, Queued{ids[i], Stock{hash.Total, hash.Allocated, started}, hash.Queued - hash.Done})
 	}
+	slices.SortFunc(sales, func(a, b Queued) int { return cmp.Compare(b.ID, a.ID) })
 	return sales, nil
 }
