@@ -132,7 +132,7 @@ func TestReplayRebuildsRedisWithoutMySQL(t *testing.T) {
 		require.NoError(t, b.Redis.Client.FlushAll(t.Context()).Err())
 		succeed(b, "db", map[bool]string{true: "off", false: "on"}[databaseOff])
 		testbed.Until(t, "the switch has arrived", func() bool {
-			return (n.Ask(fmt.Sprint("orders/-", lastOrder.Add(1))).Status != http.StatusOK) == databaseOff
+			return (n.Ask(fmt.Sprint("orders/", 1e9+lastOrder.Add(1))).Status != http.StatusOK) == databaseOff
 		})
 		selects := b.Door.Selects()
 		replayed := move(b, "replay")
