@@ -38,17 +38,17 @@ var errReported = errors.New("findings")
 func main() {
 	logging.Disable()            // go-redis would repeat each outage that Freshet reports once
 	metrics.UseNilMetrics = true // sarama would keep figures that nothing reads
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, hangUp := context.WithCancelCause(ctx)
 	context.AfterFunc(ctx, func() {
 		stop() // a second signal ends the process at once
 		time.Sleep(stopLimit)
 		os.Exit(exitFailure)
 	})
-	os.Exit(execute(ctx))
+	os.Exit(execute(ctx, hangUp))
 }
 
-func newRoot() *cobra.Command {
-	shared := new(options)
+func newRoot(shared *options) *cobra.Command {
 	root := &cobra.Command{
 		Use: "freshet", Version: version, SilenceErrors: true, SilenceUsage: true,
 		Long:    "Freshet keeps a Redis cache true to MySQL.\n\nThe exit status is 0 for success, 1 for a failure or findings, and 2 for bad usage or configuration.",
@@ -70,14 +70,20 @@ func newRoot() *cobra.Command {
 	return root
 }
 
-func execute(ctx context.Context) int {
-	root, parsed := newRoot(), false
-	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
-	command, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
+func execute(ctx context.Context, hangUp context.CancelCauseFunc) int {
+	shared := new(options)
+	root, parsed := newRoot(shared), false
+	root.PersistentPreRun = func(command *cobra.Command, _ []string) {
+		parsed = true
+		handleHangUp(command, shared.logger(), hangUp)
 	}
-	if ctx.Err() != nil {
+	command, err := root.ExecuteContextC(ctx)
+	switch {
+	case errors.Is(context.Cause(ctx), errHungUp):
+		err = errHungUp
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
 		err = errors.New("interrupted; nothing is lost, and the command can be run again")
 	}
 	if !parsed && command != root {

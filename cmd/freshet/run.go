@@ -16,7 +16,8 @@ func runCommand(shared *options) *cobra.Command {
 	var roles []string
 	command := &cobra.Command{
 		Use: "run", Short: "Run the roles until stopped", Args: cobra.NoArgs,
-		Example: "  freshet run -c shop.yaml\n  freshet run --roles api",
+		Annotations: map[string]string{outlivesHangUp: ""},
+		Example:     "  freshet run -c shop.yaml\n  freshet run --roles api",
 		RunE: shared.withClients(func(command *cobra.Command, _ []string, freshet *service.Service) error {
 			if command.Flags().Changed("roles") && freshet.Kafka == nil {
 				return usageError{errors.New("--roles needs a kafka section; without one, a single process runs every role")}
