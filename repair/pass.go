@@ -54,10 +54,14 @@ func (w *Walker) Repair(ctx context.Context, only string, dryRun bool) (Report, 
 
 // run scans from a cursor, and passes each later one to reached.
 func (p *pass) run(ctx context.Context, cursor string, reached func(string) error) error {
+	leftovers := p.Store.Leftovers()
 	for more := true; more; more = cursor != "" {
-		places, next, err := p.Store.Scan(ctx, cursor)
+		found, next, err := p.Store.Scan(ctx, cursor)
+		if err == nil && !p.dryRun {
+			err = leftovers.Clear(ctx, found.Others)
+		}
 		if err == nil {
-			err = p.checkPlaces(ctx, places)
+			err = p.checkPlaces(ctx, found.Entries)
 		}
 		if err == nil {
 			err = reached(next)
@@ -65,7 +69,7 @@ func (p *pass) run(ctx context.Context, cursor string, reached func(string) erro
 		if err != nil {
 			return err
 		}
-		p.Progress(len(places))
+		p.Progress(len(found.Entries) + len(found.Others))
 		cursor = next
 	}
 	for _, name := range p.names {

@@ -109,7 +109,7 @@ func (f *Filler) FillAll(ctx context.Context, v *view.View, keys []view.Key, unt
 		leases[i] = store.NewLease(v, key, f.source.Identity().Timeline)
 	}
 	err := sideBySide(len(keys), func(i int) (err error) {
-		grants[i], err = f.acquire(ctx, leases[i], store.Need{Any: !until.IsZero()})
+		grants[i], err = f.acquire(ctx, leases[i], store.Need{Any: !until.IsZero(), Exists: true})
 		return err
 	})
 	if err == nil && slices.Contains(grants, store.Refused) {

@@ -56,7 +56,11 @@ func parseState(fields []any) State {
 
 // State reads one shard's state.
 func (s *Store) State(ctx context.Context, shard int) (State, error) {
-	fields, err := s.client.HMGet(ctx, s.keys.state(shard), stateFields...).Result()
+	return s.stateAt(ctx, s.keys.state(shard))
+}
+
+func (s *Store) stateAt(ctx context.Context, key string) (State, error) {
+	fields, err := s.client.HMGet(ctx, key, stateFields...).Result()
 	if redis.HasErrorPrefix(err, "WRONGTYPE") {
 		err = nil
 	}
@@ -109,7 +113,7 @@ func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step)
 		expected = strconv.FormatInt(step.Expected, 10)
 	}
 	groups := groupByKey(f.Changes)
-	keys := append(make([]string, 0, 1+len(groups)), s.keys.state(shard))
+	keys := append(make([]string, 0, 2+len(groups)), s.keys.state(shard))
 	args := append(make([]any, 0, 11+2*len(groups)+3*len(f.Changes)),
 		expected, step.Next, flag(step.Rewindable), randomID(), string(f.Timeline), int64(f.From), int64(f.To),
 		f.GTIDs, f.FreshAt, strings.Join(f.Views, " "), strings.Join(f.Resets, " "))
@@ -126,7 +130,7 @@ func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step)
 			args = append(args, (*int64)(&change.At), before, []byte(change.After))
 		}
 	}
-	reply, err := applyScript.Run(ctx, s.client, keys, args...).Slice()
+	reply, err := s.runApply(ctx, shard, keys, args)
 	if err != nil {
 		return Applied{}, s.explain(err)
 	}

@@ -41,20 +41,21 @@ func (s *Store) filtersKey(view string) string { return s.keys.prefix + "filters
 func (s *Store) RequestAudit(ctx context.Context, view string, repair bool) (Audit, error) {
 	audit := Audit{randomID(), repair}
 	text, _ := json.Marshal(audit)
-	return audit, s.explain(s.client.HSet(ctx, s.filtersKey(view), requestField, text).Err())
+	return audit, s.setReport(ctx, s.filtersKey(view), requestField, text)
 }
 
 // ReportFilter says that a process is alive, and returns the latest request.
 func (s *Store) ReportFilter(ctx context.Context, view, process string, report FilterReport) (audit Audit, err error) {
 	report.At = time.Now()
 	text, _ := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
-	pipeline := s.client.Pipeline()
-	pipeline.HSet(ctx, s.filtersKey(view), process, text)
-	request := pipeline.HMGet(ctx, s.filtersKey(view), requestField)
-	if _, err := pipeline.Exec(ctx); err != nil {
+	if err := s.setReport(ctx, s.filtersKey(view), process, text); err != nil {
+		return Audit{}, err
+	}
+	request, err := s.client.HMGet(ctx, s.filtersKey(view), requestField).Result()
+	if err != nil {
 		return Audit{}, s.explain(err)
 	}
-	if text, requested := request.Val()[0].(string); requested {
+	if text, requested := request[0].(string); requested {
 		err = json.Unmarshal([]byte(text), &audit)
 	}
 	return audit, err

@@ -13,6 +13,9 @@ import (
 	"freshet/internal/health"
 )
 
+// OldestVersion is the first Redis that has every command which Freshet uses.
+const OldestVersion = "6.2"
+
 // fullFor is how long Redis counts as full after it has refused a write.
 const fullFor = 5 * time.Second
 
@@ -31,7 +34,7 @@ func (s *Store) explain(err error) error {
 		problem.Fix = "set redis.sentinel.master to a name that the Sentinels know"
 	case redis.IsAuthError(err), redis.HasErrorPrefix(err, "AUTH"):
 		problem.Fix = "correct the user and password in redis.url"
-	case redis.IsPermissionError(err):
+	case redis.IsPermissionError(err), says("ACL failure in script"), says("user executing the script can't"):
 		problem.Fix = "allow the account ~" + s.keys.prefix + "* " + Permissions
 	case untrusted:
 		problem.Fix = "set redis.tls.ca to the authority that signed Redis's certificate, or redis.tls.server_name to the name in it"
@@ -41,7 +44,10 @@ func (s *Store) explain(err error) error {
 		problem.Fix = "this is no Redis Cluster; remove redis.cluster"
 	case says("unknown command 'eval'"):
 		problem.Fix = "if this is a Sentinel, name its primary in redis.sentinel.master"
-	case redis.IsOOMError(err):
+	case says("Unknown Redis command"):
+		problem.Cause = fmt.Sprintf("Redis at %s is older than %s, or has had a command disabled", strings.Join(s.addresses, ","), OldestVersion)
+		problem.Fix = "use Redis " + OldestVersion + " or later, or Valkey, with no rename-command for what Freshet's account may run"
+	case says("OOM command not allowed"): // before 7.0, a script buries the error in one of its own
 		problem.Fix, problem.Passing = "raise maxmemory, or set maxmemory-policy to volatile-lru; until then, keys that are not cached are read from MySQL", true
 		s.full.Store(&refusal{problem, time.Now()})
 	case redis.IsReadOnlyError(err):

@@ -12,7 +12,7 @@ import (
 func Break(t *testing.T, piece, with string) {
 	found := false
 	for name, loaded := range map[string]**redis.Script{"apply": &applyScript, "lease": &leaseScript, "install": &installScript} {
-		text, whole := scriptText(name), *loaded
+		text, whole := scriptText("absent", name), *loaded
 		found = found || strings.Contains(text, piece)
 		*loaded = redis.NewScript(strings.Replace(text, piece, with, 1))
 		t.Cleanup(func() { *loaded = whole })

@@ -6,9 +6,9 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"strconv"
 	"strings"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"freshet/internal/position"
@@ -56,42 +56,37 @@ func (s *Store) Inspect(ctx context.Context, places []Place, withRows bool) ([]I
 
 // inspect fills in found for the chosen places.
 func (s *Store) inspect(ctx context.Context, places []Place, chosen []int, withRows bool, found []Inspection) error {
-	type commands struct {
-		state        *redis.SliceCmd
-		header       *redis.ZSliceCmd
-		rows         *redis.StringSliceCmd
-		scoredAsRows *redis.IntCmd
+	keys, args := make([]string, 0, 2*len(chosen)), []any{flag(withRows)}
+	for _, i := range chosen {
+		keys = append(keys, s.keys.state(places[i].Shard), s.keys.entry(places[i]))
+		args = append(args, places[i].ViewID)
 	}
-	transaction, sent := s.client.TxPipeline(), make([]commands, len(chosen))
-	for n, i := range chosen {
-		key := s.keys.entry(places[i])
-		sent[n] = commands{state: s.readState(ctx, transaction, places[i]), header: transaction.ZRangeWithScores(ctx, key, -1, -1)}
-		if withRows {
-			sent[n].rows, sent[n].scoredAsRows = transaction.ZRange(ctx, key, 0, -2), transaction.ZCount(ctx, key, "0", "0")
+	replies, err := inspectScript.Run(ctx, s.client, keys, args...).Slice()
+	for n, reply := range replies {
+		found[chosen[n]] = parseInspection(reply.([]any))
+	}
+	return err
+}
+
+// parseInspection reads what lua/inspect.lua returns for one place.
+func parseInspection(reply []any) Inspection {
+	state, header, rows, misshapen := reply[0].([]any), reply[1].(string), reply[3].([]any), reply[4] == int64(1)
+	score, _ := strconv.ParseFloat(reply[2].(string), 64)
+	found := Inspection{Snapshot: newSnapshot(state, header), Version: position.Position(score)}
+	switch {
+	case header == "" && !misshapen, strings.HasPrefix(header, "~L "):
+		found.Content = Nothing
+	case found.Entry == nil && (!found.Covered || wellFormed(header)):
+		found.Content = Void
+	case found.Entry == nil || misshapen:
+		found.Content = Malformed
+	default:
+		found.Content = Valid
+		for _, row := range rows {
+			found.Entry.Rows.Rows = append(found.Entry.Rows.Rows, view.Row(row.(string)))
 		}
 	}
-	if err := s.commit(ctx, transaction); err != nil {
-		return err
-	}
-	for n, c := range sent {
-		i, header := chosen[n], ""
-		for _, top := range c.header.Val() {
-			header, found[i].Version = top.Member.(string), position.Position(top.Score)
-		}
-		found[i].Snapshot = newSnapshot(c.state.Val(), header)
-		switch entry := found[i].Entry; {
-		case c.header.Err() == nil && (header == "" || strings.HasPrefix(header, "~L ")):
-		case entry == nil && (!found[i].Covered || wellFormed(header)):
-			found[i].Content = Void
-		case entry == nil || withRows && c.scoredAsRows.Val() < int64(len(c.rows.Val())):
-			found[i].Content = Malformed
-		default:
-			if found[i].Content = Valid; withRows {
-				entry.Rows.Rows = asRows(c.rows.Val())
-			}
-		}
-	}
-	return nil
+	return found
 }
 
 func wellFormed(header string) bool {

@@ -16,9 +16,13 @@ type keyspace struct {
 	shards []string
 }
 
-// Each shard gets a hash tag in its own stretch of the Cluster slots, so shards spread evenly over nodes.
 func newKeyspace(name string, shards int) keyspace {
-	k := keyspace{prefix: name + ":" + formatVersion + ":"}
+	return keyspace{prefix: name + ":" + formatVersion + ":"}.withShards(shards)
+}
+
+// Each shard gets a hash tag in its own stretch of the Cluster slots, so shards spread evenly over nodes.
+func (k keyspace) withShards(shards int) keyspace {
+	k.shards = nil
 	for shard := range shards {
 		for salt := 0; len(k.shards) == shard; salt++ {
 			if tag := strconv.Itoa(shard) + "/" + strconv.Itoa(shards) + "." + strconv.Itoa(salt); slot(tag)*shards/clusterSlots == shard {

@@ -21,6 +21,7 @@ type Lease struct {
 	key      view.Key
 	timeline position.Timeline
 	holder   string
+	exists   bool
 }
 
 // NewLease returns a lease that is not yet held.
@@ -36,6 +37,8 @@ type Need struct {
 	Short bool
 	// Any means that no entry will do.
 	Any bool
+	// Exists means that the key was found in MySQL or in Redis, not made up by a caller, so it is kept even with no rows.
+	Exists bool
 }
 
 // Grant is the answer to Acquire.
@@ -58,6 +61,10 @@ func (s *Store) leaseKeys(lease *Lease) []string {
 
 // Acquire tries to take the lease. Trying again with one that is held succeeds.
 func (s *Store) Acquire(ctx context.Context, lease *Lease, need Need, lifetime time.Duration) (Grant, error) {
+	if need.Seen != nil && need.Seen.RenewAt.Equal(onTrial) && !need.Any {
+		return Present, s.endTrial(ctx, lease)
+	}
+	lease.exists = need.Exists
 	seen := ""
 	if need.Any {
 		seen = "*"
@@ -81,22 +88,33 @@ func (s *Store) Install(ctx context.Context, lease *Lease, loaded *view.Loaded, 
 		entry.Lo = -1
 	}
 	noteRows(s, lease.view.Name, loaded.Rows.Rows)
-	args := append(make([]any, 0, 3+entryFields+len(loaded.Rows.Rows)), string(lease.timeline), lease.view.ID, lease.holder)
-	reply, err := s.runShared(ctx, lease.key.Shard, scriptCall{installScript, s.leaseKeys(lease), entry.appendArgs(args, notBefore)})
+	keys := s.leaseKeys(lease)
+	if !lease.exists && showsNothing(lease.view, loaded.Rows.Rows) {
+		keys = s.absentKeys(lease)
+	}
+	args := append(make([]any, 0, installFields+entryFields+len(loaded.Rows.Rows)),
+		string(lease.timeline), lease.view.ID, lease.holder, s.shareOfAShard(mostOnTrial), s.shareOfAShard(mostKeptAbsent))
+	reply, err := s.runShared(ctx, lease.key.Shard, scriptCall{installScript, keys, entry.appendArgs(args, notBefore)})
 	return reply == int64(1), err
 }
 
-// entryFields is how many values appendArgs puts before the rows.
-const entryFields = 9
+// entryFields is how many values appendArgs puts before the rows, and installFields how many Install puts before those.
+const entryFields, installFields = 9, 5
+
+// expiry is how long an entry lasts and when a read should renew it, in milliseconds. Both are zero for never.
+func expiry(of config.TTL, notBefore time.Time) (ttl, renewAt int64) {
+	if of == config.Never {
+		return 0, 0
+	}
+	declared := time.Duration(of)
+	// Entries that were loaded together must not expire together.
+	lifetime := max(declared, time.Until(notBefore)) + rand.N(declared/5)
+	return lifetime.Milliseconds(), time.Now().Add(lifetime - declared/5).UnixMilli()
+}
 
 // appendArgs gives what writeEntry, in lua/entry.lua, takes.
 func (e *Saved) appendArgs(args []any, notBefore time.Time) []any {
-	var ttl, renewAt int64
-	if declared := time.Duration(e.TTL); e.TTL != config.Never {
-		// Entries that were loaded together must not expire together.
-		lifetime := max(declared, time.Until(notBefore)) + rand.N(declared/5)
-		ttl, renewAt = lifetime.Milliseconds(), time.Now().Add(lifetime-declared/5).UnixMilli()
-	}
+	ttl, renewAt := expiry(e.TTL, notBefore)
 	args = append(args, int64(e.Lo), int64(e.Hi), e.Keep, flag(e.Complete), flag(e.Doubtful), e.At.UnixMicro(), renewAt, ttl, e.KeyText)
 	for i := range e.Rows.Rows {
 		args = append(args, (*string)(&e.Rows.Rows[i])) // a pointer needs no allocation to become an argument

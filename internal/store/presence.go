@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/redis/go-redis/v9"
 )
 
 // silentAfter is when a process counts as gone.
@@ -19,7 +20,17 @@ func (s *Store) Announce(ctx context.Context, process string, report any) error 
 	if err != nil {
 		return err
 	}
-	return s.explain(announceScript.Run(ctx, s.client, []string{s.keys.processes()}, process, text).Err())
+	return s.setReport(ctx, s.keys.processes(), process, text)
+}
+
+// setReport works in a full Redis too, when reports matter most. It first tries as any client would, so that
+// Full tells the truth even while every read is a hit and nothing else asks for room.
+func (s *Store) setReport(ctx context.Context, key, field string, text []byte) error {
+	err := s.explain(s.client.HSet(ctx, key, field, text).Err())
+	if redis.IsOOMError(err) {
+		return s.explain(announceScript.Run(ctx, s.client, []string{key}, field, text).Err())
+	}
+	return err
 }
 
 // Withdraw removes a process's report.

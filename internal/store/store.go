@@ -24,11 +24,13 @@ var lua embed.FS
 var (
 	applyScript      = script("apply")
 	leaseScript      = script("lease")
-	installScript    = script("install")
+	installScript    = script("absent", "install")
+	keepScript       = script("absent", "keep")
+	inspectScript    = script("inspect")
 	dropViewScript   = script("drop_view")
 	rewindScript     = script("rewind")
 	restoreScript    = script("restore")
-	controlScript    = script("control")
+	controlScript    = script("version", "control")
 	switchScript     = script("switch")
 	dropsScript      = script("drops")
 	deskScript       = script("desk")
@@ -61,6 +63,7 @@ type Store struct {
 	keys      keyspace
 	lanes     []*lane
 	sizes     sizes
+	slots     []slotWatch
 	full      atomic.Pointer[refusal]
 	droppedAt atomic.Pointer[time.Time]
 	permit    Permit
@@ -71,7 +74,7 @@ type Store struct {
 
 // Open connects to nothing yet.
 func Open(cfg *config.Config) (s *Store, err error) {
-	s = &Store{keys: newKeyspace(cfg.Name, cfg.Shards)}
+	s = &Store{keys: newKeyspace(cfg.Name, cfg.Shards), slots: make([]slotWatch, cfg.Shards)}
 	if s.client, s.addresses, err = newClient(cfg.Redis); err != nil {
 		return nil, err
 	}
@@ -88,13 +91,13 @@ func (s *Store) Close() {
 	_ = s.client.Close()
 }
 
-// Ping succeeds if Redis answers and lets this account run scripts on Freshet's keys.
+// Ping succeeds if Redis answers, is recent enough, and lets this account run scripts on Freshet's keys.
 func (s *Store) Ping(ctx context.Context) error {
 	keys := []string{s.keys.control()}
 	if !s.isCluster() { // a second slot makes a Cluster node own up, whichever slots it has
 		keys = append(keys, s.keys.state(0))
 	}
-	return s.explain(s.client.Eval(asJudge(ctx), "return redis.call('EXISTS', KEYS[1])", keys).Err())
+	return s.explain(s.client.Eval(asJudge(ctx), scriptText("version")+"return 1", keys).Err())
 }
 
 func (s *Store) isCluster() bool {

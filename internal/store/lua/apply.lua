@@ -1,5 +1,5 @@
 -- Applies a frame to a shard.
--- KEYS: the state, then each changed entry.
+-- KEYS: the state, then each changed entry, and on a Cluster one that is only there to be absent.
 -- ARGV: the eleven below, then for each entry its view, a count, and that many (at, before, after).
 -- Returns the outcome, the state's offset, then a number and a fate for each entry that was lost.
 
@@ -45,6 +45,10 @@ end
 local function applyChanges(key, epoch, first, last)
   local h, fate = readHeader(key, epoch), nil
   if not h then return nil end
+  if h.kind == 'E' and h.ver > cursor and h.ver > h.hi then -- a Cluster brought it back from a node that was ahead
+    call('UNLINK', key)
+    return 'dropped'
+  end
   for i = first, last, 3 do
     local at = tonumber(ARGV[i])
     if at > cursor and ARGV[i + 1] == FORCE then
@@ -55,6 +59,10 @@ local function applyChanges(key, epoch, first, last)
       if fate and fate ~= 'fenced' then return fate end
     end
   end
+  if ARGV[last] == '' and h.kind == 'E' and h.renewAt == '0' and call('ZCARD', key) == 1 then -- emptied, and it would never expire
+    h.renewAt, h.edited = ON_TRIAL, true
+    call('PEXPIRE', key, TRIAL_TIME)
+  end
   writeHeader(key, h)
   return fate
 end
@@ -63,6 +71,7 @@ end
 local quiet = exists and state[7] and tonumber(state[3]) < tonumber(state[7])
 local reply, epochs, arg = { outcome, tonumber(offset) }, {}, 12
 for k = 2, #KEYS do
+  if arg > #ARGV then break end
   local view, last = ARGV[arg], arg + 1 + 3 * ARGV[arg + 1]
   if epochs[view] == nil then epochs[view] = call('HGET', stateKey, 'e:' .. view) end
   local applied, fate = pcall(applyChanges, KEYS[k], epochs[view], arg + 2, last)

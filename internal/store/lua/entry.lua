@@ -7,6 +7,9 @@
 local call = redis.call
 local BUFFERED_CHANGES, BUFFERED_BYTES = 1000, 65536
 
+-- The renewAt of an entry that goes soon unless it is read again (absent.lua), and how soon.
+local ON_TRIAL, TRIAL_TIME = '1', 60000
+
 local function now()
   local time = call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)

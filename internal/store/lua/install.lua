@@ -1,8 +1,9 @@
--- Ends a lease, and stores its load if that missed no change. KEYS: the state and the entry.
--- ARGV: the three below, then what writeEntry takes. Returns 1 if the entry is there.
+-- Ends a lease, and stores its load if that missed no change. KEYS: the state, the entry and, if the load
+-- found nothing, the two lists of absent.lua. ARGV: the five below, then what writeEntry takes. Returns 1 if the entry is there.
 
 local stateKey, key = KEYS[1], KEYS[2]
-local timeline, view, holder, lo, _, _, _, _, loadedAt, renewAt, ttl = unpack(ARGV, 1, 11)
+local timeline, view, holder, mostOnTrial, mostKept = unpack(ARGV, 1, 5)
+local lo, _, _, _, _, loadedAt, renewAt, ttl = unpack(ARGV, 6, 13)
 
 local lease = readHeader(key, readEpoch(stateKey, timeline, view))
 if not lease then return 0 end
@@ -26,10 +27,20 @@ if tonumber(lo) < lease.ver then
 end
 
 local buffer = lease.kind == 'L' and call('ZRANGE', key, 0, -2) or {}
-local h = writeEntry(key, lease.epoch, 4, #ARGV)
+local h = writeEntry(key, lease.epoch, 6, #ARGV)
 if h.ttl > 0 and lifeLeft > h.ttl then -- it was warmed for a peak
   call('PEXPIRE', key, lifeLeft)
   h.renewAt = lease.renewAt
+end
+if trialList then
+  if lease.kind == 'E' and lease.renewAt ~= ON_TRIAL or call('ZSCORE', keptList, key) then
+    enlist(keptList, key, mostKept, h.ttl)
+  else
+    local trialTime = h.ttl > 0 and math.min(h.ttl, TRIAL_TIME) or TRIAL_TIME
+    h.renewAt = ON_TRIAL
+    call('PEXPIRE', key, trialTime)
+    enlist(trialList, key, mostOnTrial, trialTime)
+  end
 end
 for _, packed in ipairs(buffer) do
   if change(key, h, cmsgpack.unpack(string.sub(packed, 5))) then return 0 end

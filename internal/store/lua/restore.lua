@@ -14,5 +14,6 @@ for k = 2, #KEYS do
   end
   arg = last + 1
 end
+ignoreMemoryLimit(stateKey)
 if call('HEXISTS', stateKey, 'held_until') == 1 then call('HSET', stateKey, 'held_until', now() + ARGV[1]) end
 return refused

@@ -1,0 +1,51 @@
+package store
+
+import (
+	"context"
+	"regexp"
+	"time"
+
+	"freshet/internal/config"
+	"freshet/internal/view"
+)
+
+// The entries of keys that have no rows are bounded in number: see lua/absent.lua.
+
+const (
+	// Each view has at most so many, which take about 1 KB each.
+	mostOnTrial, mostKeptAbsent = 8192, 32768
+	// leastAShard leaves an entry time to be read again where there are very many shards.
+	leastAShard = 32
+
+	trialListPrefix, keptListPrefix = "absent-trial/", "absent-kept/"
+)
+
+// onTrial is the RenewAt of an entry on trial. It is long past, so the entry's first hit asks for a lease, and that ends the trial.
+var onTrial = time.UnixMilli(1)
+
+// emptyTotals matches a row of nothing but nulls and zeros, which is what SUM, COUNT and the like give for no rows.
+var emptyTotals = regexp.MustCompile(`^\{(?:"(?:[^"\\]|\\.)*":(?:null|0|"0\.?0*"|""|\[\]|\{\})[,}])*$`)
+
+// showsNothing only decides how long an entry stays, so a mistake costs at most a miss.
+func showsNothing(v *view.View, rows []view.Row) bool {
+	if len(rows) == 1 && v.Spec.Kind == config.Query {
+		return emptyTotals.MatchString(rows[0].JSON())
+	}
+	return len(rows) == 0
+}
+
+// absentKeys is leaseKeys, and then the view's two lists.
+func (s *Store) absentKeys(lease *Lease) []string {
+	shard := s.keys.shards[lease.key.Shard]
+	return append(s.leaseKeys(lease), shard+trialListPrefix+lease.view.Name, shard+keptListPrefix+lease.view.Name)
+}
+
+func (s *Store) shareOfAShard(most int) int { return max(leastAShard, most/len(s.keys.shards)) }
+
+// endTrial gives an entry the view's TTL. It needs no load, since the entry has followed every change.
+func (s *Store) endTrial(ctx context.Context, lease *Lease) error {
+	ttl, renewAt := expiry(lease.view.Spec.TTL, time.Time{})
+	args := []any{string(lease.timeline), lease.view.ID, s.shareOfAShard(mostKeptAbsent), renewAt, ttl}
+	_, err := s.runShared(ctx, lease.key.Shard, scriptCall{keepScript, s.absentKeys(lease), args})
+	return err
+}
