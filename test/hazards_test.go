@@ -364,28 +364,3 @@ func TestXAWhileReadsAndRestartsIntervene(t *testing.T) {
 		stillFollows(n)
 	})
 }
-
-func TestXACommitHeldBeforeItShows(t *testing.T) {
-	b := hazardBed(t)
-	b.Settings["loads"] = "{timeout: 500ms}"
-	n := b.Start()
-	b.Exec(xaUpdate + "XA PREPARE 'k'")
-	b.Sync()
-	seen, release, committed := n.Value("SELECT @@global."+testbed.GTIDVariable()), b.HoldCommits(), make(chan struct{})
-	go func() {
-		defer close(committed)
-		testbed.Eventually(t, func() error { return exec(b, "XA COMMIT 'k'") })
-	}()
-	testbed.Until(t, "the commit is logged", func() bool {
-		return n.Value("SELECT CONCAT(@@global."+testbed.GTIDVariable()+" /*!80000 , @@global.gtid_owned */)") != seen
-	})
-	for range 3 {
-		_, _ = n.Read("t/1")
-		_, _ = n.Read("g/1")
-	}
-	release()
-	<-committed
-	n.Right("t/1?consistency=strong", hazardQueries["t/1"])
-	observe(n)
-	stillFollows(n)
-}

@@ -33,10 +33,15 @@ func prepareOffTheLog(b *testbed.Bed) (show func()) {
 	return show
 }
 
-func TestStrongReadSeesAnXACommitThatShowsLate(t *testing.T) {
-	if !testbed.MariaDB {
-		return // MySQL's position moves only once the commit shows, which TestXACommitHeldBeforeItShows covers
+func TestXACommitThatShowsLate(t *testing.T) {
+	t.Run("held", xaCommitIsHeld)
+	if testbed.MariaDB { // MySQL's position moves only once the commit shows
+		t.Run("logged long before", strongReadSeesAnXACommitThatShowsLate)
+		t.Run("logged before the first start", xaCommitLoggedBeforeTheFirstStart)
 	}
+}
+
+func strongReadSeesAnXACommitThatShowsLate(t *testing.T) {
 	b := hazardBed(t)
 	b.Settings["memory_mb"] = "16"
 	n := b.Start()
@@ -67,10 +72,7 @@ func TestStrongReadSeesAnXACommitThatShowsLate(t *testing.T) {
 	stillFollows(n)
 }
 
-func TestXACommitLoggedBeforeTheFirstStart(t *testing.T) {
-	if !testbed.MariaDB {
-		return // as above
-	}
+func xaCommitLoggedBeforeTheFirstStart(t *testing.T) {
 	b := hazardBed(t)
 	b.Exec(loggedXA)
 	show := prepareOffTheLog(b)
@@ -78,5 +80,30 @@ func TestXACommitLoggedBeforeTheFirstStart(t *testing.T) {
 	cacheAll(n)
 	show()
 	n.Converged("t/1", hazardQueries["t/1"])
+	stillFollows(n)
+}
+
+func xaCommitIsHeld(t *testing.T) {
+	b := hazardBed(t)
+	b.Settings["loads"] = "{timeout: 500ms}"
+	n := b.Start()
+	b.Exec(xaUpdate + "XA PREPARE 'k'")
+	b.Sync()
+	seen, release, committed := n.Value("SELECT @@global."+testbed.GTIDVariable()), b.HoldCommits(), make(chan struct{})
+	go func() {
+		defer close(committed)
+		testbed.Eventually(t, func() error { return exec(b, "XA COMMIT 'k'") })
+	}()
+	testbed.Until(t, "the commit is logged", func() bool {
+		return n.Value("SELECT CONCAT(@@global."+testbed.GTIDVariable()+" /*!80000 , @@global.gtid_owned */)") != seen
+	})
+	for range 3 {
+		_, _ = n.Read("t/1")
+		_, _ = n.Read("g/1")
+	}
+	release()
+	<-committed
+	n.Right("t/1?consistency=strong", hazardQueries["t/1"])
+	observe(n)
 	stillFollows(n)
 }

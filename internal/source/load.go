@@ -16,7 +16,7 @@ import (
 // ErrSchemaChanged means that a load met other tables than those it was written for.
 var ErrSchemaChanged = errors.New("the table's definition has changed")
 
-// ErrOverflow, from a RowFunc, ends a load at once, because there is no memory for its rows.
+// ErrOverflow is what a RowFunc returns to end a load at once, because there is no memory for its rows.
 var ErrOverflow = errors.New("the rows do not fit in memory together")
 
 // Moment bounds when a load saw its rows: Lo <= its snapshot <= Hi.
