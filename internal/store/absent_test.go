@@ -102,14 +102,14 @@ func lifeLeft(t *testing.T, server *servers.Redis, v *view.View, key int) time.D
 
 func TestACrawlerDisplacesNothingThatIsRead(t *testing.T) {
 	t.Parallel()
-	const hot, real, warmed, grown, firstCrawled, crawled = 1, 2, 3, 4, 100, 5 * roomOfAShard
+	const hot, present, warmed, grown, firstCrawled, crawled = 1, 2, 3, 4, 100, 5 * roomOfAShard
 	shard, server := newSmallShard(t)
 	for v, nothing := range map[*view.View][]view.Row{list: nil, totals: {`1 {"sum":"0.00","count":0,"la\"st":null}`}} {
 		shard.load(v, hot, store.Need{}, nothing...)
 		require.NotNil(t, shard.read(v, hot))
-		shard.load(v, real, store.Need{}, `1 {"sum":"0.05","count":0}`)
+		shard.load(v, present, store.Need{}, `1 {"sum":"0.05","count":0}`)
 		shard.load(v, warmed, store.Need{Exists: true}, nothing...)
-		lasting := []int{hot, real, warmed}
+		lasting := []int{hot, present, warmed}
 		if v == list {
 			shard.load(v, grown, store.Need{})
 			shard.frame(frame.Change{View: v.ID, Key: keyOf(grown).ID, After: frame.Image("1 {}")})
@@ -136,7 +136,7 @@ func TestACrawlerDisplacesNothingThatIsRead(t *testing.T) {
 			require.NotNil(t, shard.read(v, key))
 		}
 		assert.LessOrEqual(t, entries(), len(lasting)+2*roomOfAShard, "a crawler that reads each key twice is bounded too")
-		assert.NotNil(t, shard.read(v, real))
+		assert.NotNil(t, shard.read(v, present))
 	}
 }
 
