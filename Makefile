@@ -8,7 +8,7 @@ PACKAGE := freshet-$(VERSION)-$(GOOS)-$(GOARCH)
 # The race detector needs a C compiler.
 RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 # The cases whose outcome depends on the source's kind and version.
-SOURCE_TESTS ?= Hazards|Types|Collations|Spellings|Compare|Alike|Filters|Quer|XA|Held|Definition|GoesAway|ForeignKey|Alarm|Event|Cuts|HalfOpen|Clash|Binlog|Restart|FailoverBehind|Switchover|Replica|TLSTo|Huge|Check|Refusals|RandomWrites|Breaker|SaleFrom|HoldsExpire|SaleTables|TestInit|OldStatistics|ToldFromACopy|StartedLater|HoldsUpOnly|WrittenByHand|Connections|AccountLimit|DependOnToday|NoSetting|OddColumns
+SOURCE_TESTS ?= Hazards|Types|Collations|Spellings|Compare|Alike|Filters|Quer|XA|Held|Definition|GoesAway|ForeignKey|Alarm|Event|Cuts|HalfOpen|Clash|Binlog|Restart|FailoverBehind|Switchover|Replica|TLSTo|Huge|Check|Refusals|RandomWrites|Breaker|SaleFrom|HoldsExpire|SaleTables|TestInit|OldStatistics|ToldFromACopy|StartedLater|HoldsUpOnly|WrittenByHand|LoggedLong|WillNotEnd|Connections|AccountLimit|DependOnToday|NoSetting|OddColumns
 TEST := go test -count=1 -timeout 90m -parallel 3
 
 .PHONY: help build demo test test-source test-deploy test-matrix test-full chaos lint vulnerabilities fuzz bench dist tools

@@ -31,15 +31,21 @@ func (s *sale) needsAudit() bool {
 	if time.Now().Before(s.restUntil) {
 		return false
 	}
-	epochs, fresh := s.watchSale(s.id)
-	return s.doubted || !fresh || epochs != s.epochs
+	return s.auditedEarly || s.isInDoubt(s.watchSale(s.id))
+}
+
+func (s *sale) isInDoubt(now watched) bool {
+	return s.doubted || !now.fresh || now.epochs != s.audited.epochs
 }
 
 // audit compares what Redis has been told with what MySQL has, and rebuilds the counters if they differ.
 // It asks Redis before MySQL, so that a settler which has lost its desk fails before it vouches.
 func (s *sale) audit() error {
+	if now := s.watchSale(s.id); s.auditDue || s.isInDoubt(now) {
+		s.audited = now
+	}
+	s.auditedEarly = !s.Source.Shows(s.ctx, s.audited.upTo)
 	s.auditDue = true // until it has succeeded
-	s.epochs, _ = s.watchSale(s.id)
 	backlog, err := s.Store.SettleSale(s.ctx, s.id, &s.turn, store.Settlement{})
 	if errors.Is(err, store.ErrSaleDamaged) {
 		s.turn = store.Turn{}
@@ -80,6 +86,7 @@ func (s *sale) rebuild() error {
 		return s.vouch(news)
 	}
 	s.metrics.rebuilds.Inc()
+	s.refusals = 0
 	s.setObstacle(errRebuilding)
 	began, after := time.Now(), ""
 	for {

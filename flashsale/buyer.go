@@ -16,6 +16,10 @@ const (
 	redisWait  = time.Second
 	firstPause = 2 * time.Millisecond
 	lastPause  = 25 * time.Millisecond
+	// A purchase that has to be allocated again was lost by Redis or refused by MySQL. Each try holds stock for a moment,
+	// so the buyer waits ever longer between them.
+	firstReallocationPause   = 25 * time.Millisecond
+	longestReallocationPause = time.Second
 )
 
 var errUnsettled = errors.New("the request has not been settled")
@@ -55,11 +59,12 @@ func longestWait(pollErr error) time.Duration {
 // buyer is one request that memory could not answer at once.
 type buyer struct {
 	*counter
-	request    store.Request
-	async      bool
-	began, won time.Time
-	committed  chan store.Reservation
-	pause      time.Duration
+	request     store.Request
+	async       bool
+	began, won  time.Time
+	committed   chan store.Reservation
+	pause       time.Duration
+	allocations int
 }
 
 func (b *buyer) poll() (v verdict, done bool, err error) {
@@ -69,6 +74,7 @@ func (b *buyer) poll() (v verdict, done bool, err error) {
 	if v, err = b.calls.Do(context.Background(), b.request); err == nil && v.Status == store.Allocated {
 		v.Reservation, b.won = b.request.Reservation, time.Now()
 		v.Status = store.Pending
+		b.allocations++
 	}
 	return v, err == nil && answered(b.request, v.Reservation, b.async), err
 }
@@ -78,10 +84,14 @@ func (b *buyer) await(v verdict, pollErr error) (_ verdict, done bool) {
 	if pollErr == nil && v.Status == store.Pending && b.settlerOf(b.id) != nil {
 		b.pause = lastPause
 	}
+	pause := b.pause
+	if b.allocations > 1 {
+		pause = min(firstReallocationPause<<(b.allocations-1), longestReallocationPause)
+	}
 	select {
 	case v.Reservation = <-b.committed: // all but a new hold is left to Redis, which may have more to say
 		done = pollErr == nil && b.request.Wish == store.Buy && v.Status == store.Held
-	case <-time.After(b.pause):
+	case <-time.After(pause):
 	}
 	b.pause = min(b.pause+b.pause/2, lastPause)
 	return v, done

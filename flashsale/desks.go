@@ -6,17 +6,26 @@ import (
 	"time"
 
 	"freshet/internal/health"
+	"freshet/internal/store"
 )
 
 const (
 	desksPart = "sales desks"
 	// claimEvery is how often a process shows that it is alive, and tries for the desks that it lacks.
 	claimEvery = 200 * time.Millisecond
+	// cutOffAfter is how long a process keeps its desks with no answer from Redis.
+	cutOffAfter = 2 * time.Second
 )
+
+var errCutOff = &health.Problem{
+	Cause:   "this process cannot use Redis, so it leaves the sales to the others",
+	Fix:     "mend its way to Redis; it then takes its turn again",
+	Passing: true,
+}
 
 var errDeskLost = errors.New("this process may have lost the sale's desk")
 
-// settle holds whichever desks it can get, until the connection that has their locks fails.
+// settle holds whichever desks it can get, until the connection that has their locks fails, or Redis is out of reach.
 func (s *Sales) settle(ctx context.Context) error {
 	connection, err := openLedger(ctx, s.db, s.Config.Sales)
 	if err != nil {
@@ -40,7 +49,7 @@ func (s *Sales) settle(ctx context.Context) error {
 		defer settler.deskMu.Unlock()
 		settler.deskConnection = nil
 	}()
-	sweeper := &sweeper{settler: settler}
+	sweeper := &sweeper{settler: settler, refusing: map[uint64]bool{}}
 	go settler.repeat(sweepEvery, sweeper.sweep)
 	for {
 		err = settler.useDeskConnection(settler.claimDesks)
@@ -73,6 +82,12 @@ func (s *settler) claimDesks(l *ledger) error {
 		return err
 	}
 	s.aliveAt.Store(&asked)
+	if !s.reachesRedis() {
+		if s.salesOfHeldDesks() != "" {
+			return errCutOff
+		}
+		return nil
+	}
 	for desk := range desks {
 		if s.held[desk].Load() {
 			continue
@@ -97,6 +112,21 @@ func (s *settler) openDesk(desk int) {
 		go s.listen(line)
 	}
 	go s.repeat(tidyEvery, s.tidiers[desk].tidy)
+}
+
+// pingRedis runs for each line of one desk. On a Cluster those are far apart, so one node that hangs cuts nobody off.
+func (s *Sales) pingRedis(ctx context.Context, line store.CallLine) {
+	for ctx.Err() == nil {
+		if line.Ping(ctx) == nil {
+			s.redisAnsweredAt.Store(new(time.Now()))
+		}
+		_ = health.Pause(ctx, claimEvery)
+	}
+}
+
+func (s *Sales) reachesRedis() bool {
+	at := s.redisAnsweredAt.Load()
+	return at != nil && time.Since(*at) < cutOffAfter
 }
 
 // isAlive reports whether MySQL has answered so recently that it cannot have given the desks away for silence.

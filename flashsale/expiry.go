@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -29,6 +30,8 @@ type sweeper struct {
 	dueAt        time.Time
 	epochSum     uint64
 	failingSince time.Time
+	// refusing are the sales with a hold that MySQL would not release. They end their own, so that no other waits.
+	refusing map[uint64]bool
 }
 
 func (w *sweeper) sweep() error {
@@ -100,9 +103,13 @@ func (w *sweeper) release(ours string) error {
 	if err != nil {
 		return err
 	}
+	maps.DeleteFunc(w.refusing, func(id uint64, _ bool) bool {
+		_, due := isLarge[id]
+		return !due
+	})
 	var quiet []uint64
 	for id, large := range isLarge {
-		if large || s.isAttended(id) {
+		if large || w.refusing[id] || s.isAttended(id) {
 			s.notice(id, holdsDue)
 		} else {
 			quiet = append(quiet, id)
@@ -127,7 +134,7 @@ func (w *sweeper) releaseTogether(ids []uint64) error {
 			for i := range rows {
 				rows[i].Status = store.Released
 			}
-			err = l.setStatuses(s.ctx, rows)
+			rows, err = writeAccepted(s.ctx, rows, l.setStatuses, func(r row, _ error) { w.refusing[r.saleID] = true })
 			if err != nil {
 				return err
 			}

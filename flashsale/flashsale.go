@@ -58,6 +58,8 @@ type Sales struct {
 	troubles  *troubles
 	// settler holds nil while MySQL cannot be reached.
 	settler *atomic.Pointer[settler]
+	// redisAnsweredAt holds nil until the first answer.
+	redisAnsweredAt *atomic.Pointer[time.Time]
 }
 
 // Open connects to nothing yet. It must come before the follower runs.
@@ -69,6 +71,7 @@ func (s Sales) Open() (_ *Sales, err error) {
 	s.db.SetMaxOpenConns(MostConnections)
 	s.metrics = newMetrics(s.Registry)
 	s.settler = new(atomic.Pointer[settler])
+	s.redisAnsweredAt = new(atomic.Pointer[time.Time])
 	s.directory = newDirectory(s.settler)
 	s.troubles = newTroubles(s.Board)
 	for desk := range desks {
@@ -115,6 +118,9 @@ func (s *Sales) Run(ctx context.Context) {
 		for _, c := range callers {
 			wg.Go(func() { c.run(ctx) })
 		}
+	}
+	for _, line := range s.Store.CallLines(0) {
+		wg.Go(func() { s.pingRedis(ctx, line) })
 	}
 	s.Board.Note(desksPart, nil)
 	_ = s.Board.Retry(ctx, desksPart, func() error {

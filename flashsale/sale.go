@@ -3,6 +3,7 @@ package flashsale
 import (
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"freshet/internal/health"
@@ -21,6 +22,8 @@ const (
 	troubleAfter = readyWait
 	// giveUpAfter is how long a failing sale is tried again with nobody asking. The tidier finds what it leaves in the queue.
 	giveUpAfter = 10 * time.Second
+	// expiryRest is the pause before holds that MySQL would not release are tried again.
+	expiryRest = 2 * time.Second
 
 	// A sum that takes slowSum or more is worth sharing among more buyers, who get up to longestGather to arrive.
 	slowSum       = 2 * time.Millisecond
@@ -46,15 +49,21 @@ type sale struct {
 	turn    store.Turn
 	backlog store.Backlog
 	book
-	lane        lane
-	expiryDue   bool
+	lane             lane
+	expiryDue        bool
+	expiryRestsUntil time.Time
+	// refusals counts the refused requests since the last rebuild.
+	refusals    int
 	failures    int
 	failedSince time.Time
 	wantedAt    time.Time
 	// doubted asks for an audit once MySQL has rested from the last, and auditDue for one now.
 	doubted, auditDue bool
 	restUntil         time.Time
-	epochs            [2]uint64
+	// audited is what the log had told by the last audit. MySQL logs a commit before it shows,
+	// so an audit can be early, and must then be repeated.
+	audited      watched
+	auditedEarly bool
 }
 
 // isAttended needs the settler's mutex. It errs on the long side of the time for which buyers accept the settler's word.
@@ -95,7 +104,7 @@ func (s *sale) takeNews(more bool) bool {
 	}
 	s.doubted = s.doubted || s.unread&reservationsChanged != 0
 	s.auditDue = s.auditDue || s.unread&(termsChanged|holdsReleased) != 0
-	s.expiryDue = s.expiryDue || s.unread&holdsDue != 0
+	s.expiryDue = s.expiryDue || s.unread&holdsDue != 0 && time.Now().After(s.expiryRestsUntil)
 	s.unread, s.wanted = 0, false
 	return true
 }
@@ -201,6 +210,9 @@ func (s *sale) commitBatch() (t *transaction, err error) {
 		t, err = s.settle(l, append(s.backlog.Queue, due...), patient)
 		return err
 	})
+	if err == nil && slices.ContainsFunc(due, func(r store.Request) bool { return t.refused[r.Key] != nil }) {
+		s.expiryRestsUntil = time.Now().Add(expiryRest)
+	}
 	s.expiryDue = err == nil && len(due) == rowsAtOnce && len(t.changed) > 0 // otherwise the sweeper says so again
 	return t, err
 }
@@ -237,7 +249,10 @@ func (s *sale) publish(t *transaction) error {
 	if len(t.refused)+len(t.busy) > 0 {
 		s.noteKeyObstacles(t)
 	}
-	if t.surprised || s.terms.Total < 0 {
+	s.refusals += len(t.refused)
+	// Redis lists each key that it has allocated, and only a rebuild removes those that MySQL then refused.
+	cluttered := int64(s.refusals) > max(rowsAtOnce, s.tally.rows)
+	if t.surprised || cluttered || s.terms.Total < 0 {
 		s.auditDue = true
 		return s.rebuild()
 	}

@@ -23,7 +23,7 @@ type transaction struct {
 	reservations   []store.Reservation
 	added, changed []row
 	overruled      int
-	// refused has MySQL's error for each key whose row it would not take.
+	// refused has MySQL's error for each key whose row it would not add or change.
 	refused map[string]error
 	// surprised means that Redis's counters are wrong, or that someone else has changed the reservations.
 	surprised bool
@@ -37,8 +37,7 @@ func (s *sale) settle(l *ledger, requests []store.Request, patient bool) (*trans
 	if err != nil {
 		return nil, err
 	}
-	t.judge(s.id, requests)
-	write := func() error { return t.write(s.ctx, l) }
+	write := func() error { return t.write(s.ctx, l, s.id, requests) }
 	if patient {
 		err = write()
 	} else {
@@ -126,8 +125,30 @@ func (t *transaction) isPurchase(request store.Request) bool {
 	return !exists && request.Wish == store.Buy && request.Status == store.Pending
 }
 
-// judge decides each request in turn, and lists the rows to write.
-func (t *transaction) judge(id uint64, requests []store.Request) {
+// write ends holds before it judges purchases, since a hold that MySQL will not release frees no stock.
+func (t *transaction) write(ctx context.Context, l *ledger, id uint64, requests []store.Request) (err error) {
+	var stored, others []store.Request
+	for _, request := range requests {
+		if _, exists := t.rows[request.Key]; exists {
+			stored = append(stored, request)
+		} else {
+			others = append(others, request)
+		}
+	}
+	t.changed, err = writeAccepted(ctx, t.judge(id, stored), l.setStatuses, t.keepHold)
+	if err != nil {
+		return err
+	}
+	t.added, err = writeAccepted(ctx, t.judge(id, others), l.add, t.withdraw)
+	if err != nil {
+		return err
+	}
+	t.listReservations(requests)
+	return nil
+}
+
+// judge decides each request in turn, and returns the rows to write.
+func (t *transaction) judge(id uint64, requests []store.Request) (written []row) {
 	before := make(map[string]store.Status, len(requests))
 	for _, request := range requests {
 		before[request.Key] = t.rows[request.Key].Status
@@ -140,17 +161,11 @@ func (t *transaction) judge(id uint64, requests []store.Request) {
 		}
 	}
 	for key, status := range before {
-		r, exists := t.rows[key]
-		switch {
-		case !exists:
-			r = store.Reservation{Key: key, Status: store.Unknown}
-		case status == "":
-			t.added = append(t.added, row{id, r})
-		case status != r.Status:
-			t.changed = append(t.changed, row{id, r})
+		if r := t.rows[key]; r.Status != status {
+			written = append(written, row{id, r})
 		}
-		t.reservations = append(t.reservations, r)
 	}
+	return written
 }
 
 func (t *transaction) buy(r store.Reservation) {
@@ -187,26 +202,47 @@ func (t *transaction) endHold(request store.Request) {
 	t.rows[r.Key] = r
 }
 
-// write also takes back each purchase that MySQL refuses.
-func (t *transaction) write(ctx context.Context, l *ledger) error {
-	err := l.add(ctx, t.added, t.refused)
-	if err != nil {
-		return err
+// keepHold undoes an endHold that MySQL has refused.
+func (t *transaction) keepHold(r row, why error) {
+	t.refused[r.Key] = why
+	if r.Status == store.Confirmed {
+		t.tally.confirmed -= r.Quantity
+	} else {
+		t.bought[r.User] += r.Quantity
 	}
-	for i, r := range t.reservations {
-		if t.refused[r.Key] != nil {
-			t.tally.remove(r)
-			t.reservations[i] = store.Reservation{Key: r.Key, Status: store.Unknown}
-		}
-	}
-	t.added = slices.DeleteFunc(t.added, func(r row) bool { return t.refused[r.Key] != nil })
-	return l.setStatuses(ctx, t.changed)
+	t.tally.held += r.Quantity
+	r.Status = store.Held
+	t.rows[r.Key] = r.Reservation
 }
 
-// decided leaves out the busy keys, whose buyers would only ask again at once.
+// withdraw undoes a purchase that MySQL has refused.
+func (t *transaction) withdraw(r row, why error) {
+	t.refused[r.Key] = why
+	t.tally.remove(r.Reservation)
+	delete(t.rows, r.Key)
+}
+
+func (t *transaction) listReservations(requests []store.Request) {
+	listed := make(map[string]bool, len(requests))
+	for _, request := range requests {
+		if listed[request.Key] {
+			continue
+		}
+		listed[request.Key] = true
+		r, exists := t.rows[request.Key]
+		if !exists {
+			r = store.Reservation{Key: request.Key, Status: store.Unknown}
+		}
+		t.reservations = append(t.reservations, r)
+	}
+}
+
+// decided leaves out the busy and the refused keys, whose buyers would only ask again at once.
 func (t *transaction) decided() []store.Reservation {
-	if len(t.busy) == 0 {
+	if len(t.busy)+len(t.refused) == 0 {
 		return t.reservations
 	}
-	return slices.DeleteFunc(slices.Clone(t.reservations), func(r store.Reservation) bool { return t.busy[r.Key] })
+	return slices.DeleteFunc(slices.Clone(t.reservations), func(r store.Reservation) bool {
+		return t.busy[r.Key] || t.refused[r.Key] != nil
+	})
 }

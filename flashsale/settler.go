@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"freshet/internal/follow"
+	"freshet/internal/position"
 	"freshet/internal/view"
 )
 
@@ -125,23 +126,31 @@ func (s *settler) dropIdleSales() {
 	maps.DeleteFunc(s.sales, func(_ uint64, known *sale) bool { return !known.running && time.Since(known.stoppedAt) > closeAfter })
 }
 
-// watchSale tells whether the log would have shown each change to a sale's rows. If it has missed some, an epoch differs.
-func (s *settler) watchSale(id uint64) (epochs [2]uint64, fresh bool) {
-	fresh = true
+// watched is how far the log has been followed for one sale's rows.
+type watched struct {
+	// fresh means that the log would have shown each change. If it has missed some, an epoch differs.
+	fresh  bool
+	epochs [2]uint64
+	upTo   position.Position
+}
+
+func (s *settler) watchSale(id uint64) watched {
+	w := watched{fresh: true}
 	for i, name := range []string{view.SalesWatch, view.ReservationsWatch} {
 		watch, err := s.Catalog.View(name)
 		if err != nil {
-			return epochs, false
+			return watched{}
 		}
 		key, err := watch.ParseKey(fmt.Sprint(id))
 		if err != nil {
-			return epochs, false
+			return watched{}
 		}
 		progress := s.Follower.Shards[key.Shard].Progress(watch.ID)
-		epochs[i] = progress.Epoch
-		fresh = fresh && s.isFresh(progress)
+		w.epochs[i] = progress.Epoch
+		w.fresh = w.fresh && s.isFresh(progress)
+		w.upTo = max(w.upTo, progress.Cursor)
 	}
-	return epochs, fresh
+	return w
 }
 
 // watchReservations is watchSale for the reservations of all sales. Epochs only grow, so their sum changes with any of them.

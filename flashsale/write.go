@@ -47,23 +47,26 @@ func (l *ledger) setStatuses(ctx context.Context, rows []row) error {
 	return l.insert(ctx, rows, " ON DUPLICATE KEY UPDATE status = VALUES(status)")
 }
 
-// add inserts the rows that MySQL accepts, and notes why it refuses the others: a foreign key may not know
-// one user, or someone may just have added one key. It finds them by halving.
-func (l *ledger) add(ctx context.Context, rows []row, refused map[string]error) error {
-	err := l.insert(ctx, rows, "")
+func (l *ledger) add(ctx context.Context, rows []row) error { return l.insert(ctx, rows, "") }
+
+// writeAccepted writes the rows that MySQL accepts, and returns them. It passes on the others, which it finds by halving:
+// a foreign key may not know one user, a trigger may guard one row, or someone may just have added one key.
+func writeAccepted(ctx context.Context, rows []row, write func(context.Context, []row) error, refused func(row, error)) ([]row, error) {
+	err := write(ctx, rows)
 	if !isRefusal(err) {
-		return err
+		return rows, err
 	}
 	if len(rows) == 1 {
-		refused[rows[0].Key] = mysqlError{err}
-		return nil
+		refused(rows[0], mysqlError{err})
+		return nil, nil
 	}
 	half := len(rows) / 2
-	err = l.add(ctx, rows[:half], refused)
+	first, err := writeAccepted(ctx, rows[:half], write, refused)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return l.add(ctx, rows[half:], refused)
+	second, err := writeAccepted(ctx, rows[half:], write, refused)
+	return slices.Concat(first, second), err
 }
 
 // writeOrGiveWay runs a write that may run into another transaction's gap lock. MySQL has no NOWAIT for that, and its

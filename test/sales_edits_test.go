@@ -74,6 +74,24 @@ func TestSalesFollowEditsWithKafkaDown(t *testing.T) {
 }
 
 // buyUntilAnswered sends the same request again after a 503, as a client should.
+func TestAnEditThatIsLoggedLongBeforeItShows(t *testing.T) {
+	t.Parallel()
+	b := saleBed(t, "1h", testbed.OwnMySQL())
+	b.Exec("INSERT INTO sales VALUES (1, 5, TRUE, NULL, NULL)")
+	n := b.Start()
+	awaitStock(n, 1, 5, 0, true)
+
+	audits, release, committed := b.Door.Count("FROM `"+b.Name+"`.`sales`"), b.HoldCommits(), make(chan error)
+	go func() { committed <- exec(b, "UPDATE sales SET total = 9") }()
+	testbed.Until(t, "the sale has been read again, twice", func() bool {
+		awaitStock(n, 1, 5, 0, true)
+		return audits() >= 2
+	})
+	release()
+	require.NoError(t, <-committed)
+	awaitStock(n, 1, 9, 0, true)
+}
+
 func buyUntilAnswered(n *testbed.Node, sale int, key, user string) (answer string) {
 	testbed.Until(n.T, "an answer", func() bool {
 		answer = buy(n, sale, key, user, 1)

@@ -223,6 +223,57 @@ func TestARowThatMySQLRefusesHoldsUpOnlyItsOwnBuyer(t *testing.T) {
 	awaitStock(n, 1, 1_000_000, int(sold.Load()), true)
 	assert.Equal(t, fmt.Sprint(sold.Load()), b.Value("SELECT COUNT(*) FROM sale_reservations"))
 	assert.InDelta(t, 1, n.Metric("freshet_sale_rebuilds_total"), 0)
+	assert.Less(t, n.Metric("freshet_sale_allocated_total")-float64(sold.Load()), 15.0, "tries of the refused purchase")
+}
+
+func TestAHoldThatMySQLWillNotEndHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	const bought, quiet, neighbour = 1, 2, 3
+	b := saleBed(t, "1h")
+	b.Exec("ALTER TABLE sale_reservations ADD CONSTRAINT disputed CHECK (user_id <> 'disputed' OR status = 'held')")
+	b.Exec("INSERT INTO sales SELECT n, 22, TRUE, NULL, NULL FROM " + shop.Numbers(3))
+	b.Exec("INSERT INTO sale_reservations SELECT id, u, u, 1, 'held', UTC_TIMESTAMP() + INTERVAL 1 HOUR" +
+		" FROM sales, (SELECT 'disputed' AS u UNION SELECT 'plain') users")
+	b.Exec("DELETE FROM sale_reservations WHERE sale_id = ? AND user_id = 'disputed'", neighbour)
+	n := b.Start()
+	awaitStock(n, bought, 22, 2, true)
+
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		reply := onSale(n, "POST", fmt.Sprint(bought, "/reservations/disputed/confirm"))
+		assert.Equal(t, "503", outcome(reply))
+		assert.Contains(t, reply.Body, "constraint")
+	})
+	sellsToAll(n, bought, "k")
+	asking.Wait()
+
+	b.Exec("UPDATE sale_reservations SET expires_at = UTC_TIMESTAMP() WHERE user_id <> 'ann'")
+	stillHeld := func() string {
+		return b.Value("SELECT COALESCE(GROUP_CONCAT(sale_id, user_id ORDER BY sale_id), '') FROM sale_reservations" +
+			" WHERE status = 'held' AND user_id <> 'ann'")
+	}
+	testbed.Until(t, "the other holds end", func() bool { return stillHeld() == "1disputed,2disputed" })
+	awaitStock(n, bought, 22, 21, true)
+	awaitStock(n, quiet, 22, 1, true)
+	assert.Equal(t, "409 sold-out", buy(n, bought, "two", "ann", 2))
+
+	b.Exec("ALTER TABLE sale_reservations DROP CONSTRAINT disputed")
+	testbed.Until(t, "the last holds end", func() bool { return stillHeld() == "" })
+}
+
+func TestASettlerCutOffFromRedisHandsOver(t *testing.T) {
+	t.Parallel()
+	b := saleBed(t, "1h")
+	b.Exec("INSERT INTO sales VALUES (1, 1000, TRUE, NULL, NULL)")
+	door := testbed.NewProxy(t, b.Redis.Addr)
+	settler := b.With("redis", "{url: 'redis://"+door.Addr+"'}").Start()
+	testbed.Until(t, "one process has the desks", func() bool { return settler.Metric("freshet_sale_desks") == 4 })
+	n := b.Start()
+	sellsToAll(n, 1, "before")
+
+	defer door.Freeze()()
+	testbed.Until(t, "the other has the desks", func() bool { return n.Metric("freshet_sale_desks") == 4 })
+	sellsToAll(n, 1, "after")
 }
 
 func TestAHungClusterNodeHoldsUpOnlyItsOwnSales(t *testing.T) {

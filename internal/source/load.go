@@ -133,6 +133,21 @@ func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, t
 	return moment, rowFailure(rowErr)
 }
 
+// Shows reports whether readers surely see all that is logged up to a position. It may be wrong in saying no.
+func (s *Source) Shows(ctx context.Context, at position.Position) bool {
+	if identity := s.Identity(); identity == nil || !identity.MariaDB() {
+		return position.Of(s.LastSample().Executed) >= at
+	}
+	const patience = 100 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	err := s.withConnection(ctx, s.connections.helper, func(conn *sql.Conn, identity *Identity) error {
+		_, _, err := awaitVisible(ctx, conn, identity.readExecuted()) // all that is logged by now
+		return err
+	})
+	return err == nil
+}
+
 // awaitVisible reads MariaDB's position, then waits until a snapshot would hold all of it. The snapshot's
 // own coordinates count only when they lie between two readings of the binlog's end.
 func awaitVisible(ctx context.Context, conn *sql.Conn, readLo string) (opening record, doubtful bool, err error) {

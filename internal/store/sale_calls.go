@@ -47,6 +47,13 @@ func (l CallLine) Call(ctx context.Context, urgent map[uint64]bool) error {
 	return l.store.explain(deskScript.Run(ctx, l.store.client, []string{l.key}, args...).Err())
 }
 
+// Ping tells whether the Redis node that has the line answers this process.
+func (l CallLine) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return l.store.explain(l.store.client.Exists(ctx, l.key).Err())
+}
+
 // Listen waits up to a second for calls, and passes on each sale that they name.
 func (l CallLine) Listen(ctx context.Context, called func(id uint64)) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Second+callTimeout)
