@@ -81,6 +81,8 @@ func (r *record) follow(previous *record) {
 type claimant struct {
 	database, salesDatabase string
 	addresses               []string
+	// acceptedBefore means that this very process has had the name, so its addresses are the owner's.
+	acceptedBefore bool
 	source.Origin
 }
 

@@ -144,6 +144,7 @@ func (g *Guard) Run(ctx context.Context, board *health.Board) {
 
 func (g *Guard) claimant() claimant {
 	c := g.self
+	c.acceptedBefore = g.held != nil
 	if g.connects {
 		c.Origin = g.source.Origin()
 	}

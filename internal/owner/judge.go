@@ -21,7 +21,7 @@ const (
 	otherDatabase
 	otherSales
 	unrelated
-	// copied has the owner's history, at a new address, with no sign of having replicated it.
+	// copied has the owner's history, or a part of it, with no sign of having replicated it.
 	copied
 	// detached is a replica at a new address that lacks the owner's last transactions.
 	detached
@@ -50,6 +50,8 @@ func judge(owner *record, c claimant, silent bool) verdict {
 		return copied
 	case newAddress && !ours.Covers(theirs):
 		return detached
+	case c.Server != owner.Server && !c.acceptedBefore && !c.Replicated && !ours.Covers(theirs):
+		return copied // one address, such as mysql:3306, can lead each deployment to a server of its own
 	case !silent:
 		return rival
 	}
@@ -62,7 +64,7 @@ var reasons = map[verdict]string{
 	otherDatabase: "is another database",
 	otherSales:    "has its sales in another database",
 	unrelated:     "is on an unrelated server",
-	copied:        "looks like a copy: it is another server at a new address, with no sign of having replicated the first",
+	copied:        "looks like a copy: it is another server, with no sign of having replicated the first",
 	detached:      "is a replica that lacks the last transactions: a copy, or a failover that lost commits",
 }
 

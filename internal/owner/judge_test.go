@@ -17,31 +17,37 @@ func TestJudge(t *testing.T) {
 		origin := source.Origin{Server: server, Run: server + "/2", GTIDs: gtids, Replicated: replicated}
 		return claimant{database: "shop", addresses: []string{address}, Origin: origin}
 	}
-	running := source.Origin{Server: "a", Run: "a/1"}
+	running := func(c claimant) claimant {
+		c.acceptedBefore = true
+		return c
+	}
+	owners := source.Origin{Server: "a", Run: "a/1"}
 	for name, c := range map[string]struct {
 		gtids         string
 		claimant      claimant
 		alive, silent verdict
 	}{
-		"the same run by another name": {"a:1-9", claimant{database: "shop", addresses: []string{fresh}, Origin: running}, same, same},
-		"another database":             {"a:1-9", claimant{database: "test", addresses: []string{known}, Origin: running}, otherDatabase, otherDatabase},
-		"sales elsewhere":              {"a:1-9", claimant{database: "shop", salesDatabase: "test", Origin: running}, otherSales, otherSales},
+		"the same run by another name": {"a:1-9", claimant{database: "shop", addresses: []string{fresh}, Origin: owners}, same, same},
+		"another database":             {"a:1-9", claimant{database: "test", addresses: []string{known}, Origin: owners}, otherDatabase, otherDatabase},
+		"sales elsewhere":              {"a:1-9", claimant{database: "shop", salesDatabase: "test", Origin: owners}, otherSales, otherSales},
 		"no MySQL, known address":      {"a:1-9", claimant{database: "shop", addresses: []string{known}}, same, same},
 		"no MySQL, new address":        {"a:1-9", claimant{database: "shop", addresses: []string{fresh}}, unverified, unverified},
 
-		"a restart":                     {"a:1-9", at(known, "a", "a:1-8", false), rival, successor},
-		"a restart with no history":     {"a:1-9", at(known, "a", "", false), rival, successor},
-		"a failover that lost commits":  {"a:1-9", at(known, "b", "a:1-7,\nb:1", true), rival, successor},
-		"a failover to a new address":   {"a:1-9:tag:1-2", at(fresh, "b", "a:1-9:tag:1-2,\nb:1", true), rival, successor},
-		"a tagged transaction is lost":  {"a:1-9:tag:1-2", at(fresh, "b", "a:1-9:tag:1", true), detached, detached},
-		"a replica cut loose":           {"a:1-9", at(fresh, "b", "a:1-7,b:1-99", true), detached, detached},
-		"a restored dump":               {"a:1-9", at(fresh, "b", "a:1-9", false), copied, copied},
-		"a copy of the files":           {"a:1-9", at(fresh, "a", "a:1-12", false), copied, copied},
-		"a stranger at the address":     {"a:1-9", at(known, "b", "b:1-99", true), unrelated, unrelated},
-		"a replica of who knows what":   {"", at(fresh, "b", "c:1-9", true), copied, copied},
-		"MariaDB, failed over":          {"0-1-9,", at(fresh, "2/b/3306", "0-1-9,0-2-11,0-1-9", true), rival, successor},
-		"MariaDB, own numbers run on":   {"0-1-9,", at(fresh, "2/b/3306", "0-1-7,0-2-99,0-1-7", true), detached, detached},
-		"MariaDB, same domain, unknown": {"0-1-9,", at(known, "2/b/3306", "0-2-99,", false), unrelated, unrelated},
+		"a restart":                         {"a:1-9", at(known, "a", "a:1-8", false), rival, successor},
+		"a restart with no history":         {"a:1-9", at(known, "a", "", false), rival, successor},
+		"a failover that lost commits":      {"a:1-9", at(known, "b", "a:1-7,\nb:1", true), rival, successor},
+		"a failover to a new address":       {"a:1-9:tag:1-2", at(fresh, "b", "a:1-9:tag:1-2,\nb:1", true), rival, successor},
+		"a tagged transaction is lost":      {"a:1-9:tag:1-2", at(fresh, "b", "a:1-9:tag:1", true), detached, detached},
+		"a replica cut loose":               {"a:1-9", at(fresh, "b", "a:1-7,b:1-99", true), detached, detached},
+		"a restored dump":                   {"a:1-9", at(fresh, "b", "a:1-9", false), copied, copied},
+		"a copy of the files":               {"a:1-9", at(fresh, "a", "a:1-12", false), copied, copied},
+		"a copy behind the same address":    {"a:1-9", at(known, "b", "a:1-7,b:1-4", false), copied, copied},
+		"a restore under a running process": {"a:1-9", running(at(known, "b", "a:1-7", false)), rival, successor},
+		"a stranger at the address":         {"a:1-9", at(known, "b", "b:1-99", true), unrelated, unrelated},
+		"a replica of who knows what":       {"", at(fresh, "b", "c:1-9", true), copied, copied},
+		"MariaDB, failed over":              {"0-1-9,", at(fresh, "2/b/3306", "0-1-9,0-2-11,0-1-9", true), rival, successor},
+		"MariaDB, own numbers run on":       {"0-1-9,", at(fresh, "2/b/3306", "0-1-7,0-2-99,0-1-7", true), detached, detached},
+		"MariaDB, same domain, unknown":     {"0-1-9,", at(known, "2/b/3306", "0-2-99,", false), unrelated, unrelated},
 	} {
 		owner := &record{claim: claim{Database: "shop", SalesDatabase: "shop", Server: "a", Run: "a/1", Addresses: []string{known}}, gtids: c.gtids}
 		assert.Equal(t, c.alive, judge(owner, c.claimant, false), name)
