@@ -136,7 +136,7 @@ func (in *Ingest) startingPoint(ctx context.Context, identity *source.Identity, 
 	if now.Timeline != identity.Timeline {
 		return nil, errSourceChanged
 	}
-	start := now.Executed
+	start, followed := now.Executed, false
 	for _, tip := range tips {
 		if tip.Timeline == identity.Timeline+rewoundSuffix {
 			return nil, in.haltRewound(ctx, identity)
@@ -148,10 +148,12 @@ func (in *Ingest) startingPoint(ctx context.Context, identity *source.Identity, 
 		if !now.Logged.Contain(set) {
 			return nil, in.haltRewound(ctx, identity)
 		}
+		followed = resume
 		if resume && position.Of(set) < position.Of(start) {
 			start = set
 		}
 	}
+	in.xa.unwatched = in.xa.unwatched || !followed
 	return start, nil
 }
 

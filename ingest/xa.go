@@ -18,6 +18,8 @@ type xaLedger struct {
 	// inherited were prepared before the stream began. Each has a position by which it had ended, or stillPrepared.
 	inherited map[string]position.Position
 	checkedAt time.Time
+	// unwatched means that nobody followed the binlog up to the first event, so an inherited commit may be logged already.
+	unwatched bool
 }
 
 type preparedXA struct {

@@ -57,7 +57,7 @@ func (s *stream) noteUnseen(xid string, entry preparedXA) {
 		s.out.holdResumePoint()
 	}
 	s.unseen[xid] = commit
-	s.alarm("an XA commit is logged but does not show yet, so its views are read from MySQL", "xid", xid)
+	s.alarm("an XA commit may be logged but does not show yet, so its views are read from MySQL until the transaction ends", "xid", xid)
 }
 
 func (c unseenCommit) mayChange(viewID string, current *view.Bindings) bool {
@@ -92,16 +92,24 @@ func (s *stream) markSeen(xid string) {
 
 // inheritXA notes what is prepared when this process takes the lead. Its commit may lie before the first event.
 func (s *stream) inheritXA() error {
-	if s.xa.inherited != nil || !s.identity.MariaDB() {
+	if !s.identity.MariaDB() {
 		return nil
 	}
-	prepared, err := s.Source.PreparedXA(s.ctx)
-	if err != nil {
-		return err
+	if s.xa.inherited == nil {
+		prepared, err := s.Source.PreparedXA(s.ctx)
+		if err != nil {
+			return err
+		}
+		s.xa.inherited = map[string]position.Position{}
+		for _, xid := range prepared {
+			s.xa.inherited[xid] = stillPrepared
+		}
 	}
-	s.xa.inherited = map[string]position.Position{}
-	for _, xid := range prepared {
-		s.xa.inherited[xid] = stillPrepared
+	if s.xa.unwatched {
+		for xid := range s.xa.inherited {
+			s.noteUnseen(xid, preparedXA{})
+		}
+		s.out.views = s.coveredViews() // nothing is being published yet
 	}
 	return nil
 }

@@ -76,10 +76,14 @@ func xaCommitLoggedBeforeTheFirstStart(t *testing.T) {
 	b := hazardBed(t)
 	b.Exec(loggedXA)
 	show := prepareOffTheLog(b)
-	n := b.Start()
-	cacheAll(n)
+	n := b.Launch()
+	awaitLog(n, "XA commit")
+	testbed.Eventually(t, func() error { _, err := n.Read("t/1"); return err })
+	for range 3 {
+		assert.False(t, n.Right("t/1", hazardQueries["t/1"]).Hit())
+	}
 	show()
-	n.Converged("t/1", hazardQueries["t/1"])
+	n.Right("t/1?consistency=strong", hazardQueries["t/1"])
 	stillFollows(n)
 }
 
