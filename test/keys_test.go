@@ -54,6 +54,7 @@ func TestCollations(t *testing.T) {
 		var keys [][]byte
 		rows, err := b.DB.QueryContext(t.Context(), "SELECT a.c, (SELECT GROUP_CONCAT(1 + (a.c > b.c) - (a.c < b.c) ORDER BY b.id SEPARATOR '') FROM x b) FROM x a ORDER BY a.id")
 		require.NoError(t, err)
+		defer rows.Close()
 		for rows.Next() {
 			var text, order string
 			require.NoError(t, rows.Scan(&text, &order))
@@ -62,7 +63,6 @@ func TestCollations(t *testing.T) {
 			texts, orders, keys = append(texts, text), append(orders, order), append(keys, key)
 		}
 		require.NoError(t, rows.Err())
-		require.NoError(t, rows.Close())
 		var unequal, misordered []string
 		for x := range keys {
 			for y := range x {

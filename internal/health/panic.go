@@ -13,7 +13,7 @@ type Panic struct {
 
 func (p *Panic) Error() string { return fmt.Sprint("Freshet has a bug: ", p.Value) }
 
-// CatchPanic, when deferred, turns a panic into the function's error. Every goroutine that works
+// CatchPanic turns a panic into the error of the function that defers it. Every goroutine that works
 // on a request or a key needs it, or one bad row would end the process.
 func CatchPanic(err *error) {
 	if value := recover(); value != nil {
