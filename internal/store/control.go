@@ -3,7 +3,11 @@ package store
 import (
 	"cmp"
 	"context"
+	"time"
 )
+
+// insistAfter is how long a member waits for the others to make room. One that has a higher limit never does.
+const insistAfter = 3 * time.Second
 
 // Control is what all processes that load rows agree on.
 type Control struct {
@@ -22,18 +26,24 @@ type Member struct {
 	store *Store
 	id    string
 	limit int
+	// hadRoomAt is when the others last left it its fair share, or when it first reported.
+	hadRoomAt time.Time
 }
 
 // Join returns a member that shares limit with the others.
-func (s *Store) Join(limit int) *Member { return &Member{s, randomID(), limit} }
+func (s *Store) Join(limit int) *Member { return &Member{store: s, id: randomID(), limit: limit} }
 
 // Report tells the others what this process holds and runs, and returns what applies now. Shares
-// add up to at most the limit. A member that stays silent for two seconds loses its share.
+// add up to at most the limit, if all members have the same. A member that stays silent for two seconds loses its share.
 func (m *Member) Report(ctx context.Context, last Control, running int) (Control, error) {
+	insists := !m.hadRoomAt.IsZero() && time.Since(m.hadRoomAt) > insistAfter
 	reply, err := controlScript.Run(ForBookkeeping(ctx), m.store.client, []string{m.store.keys.control()},
-		m.id, m.limit, last.Share, running, cmp.Or(last.switchedAt, "0"), switchText(last.DatabaseOff)).Slice()
+		m.id, m.limit, last.Share, running, cmp.Or(last.switchedAt, "0"), switchText(last.DatabaseOff), flag(insists)).Slice()
 	if err != nil {
 		return last, m.store.explain(err)
+	}
+	if crowded := reply[4] == int64(1); !crowded || m.hadRoomAt.IsZero() {
+		m.hadRoomAt = time.Now()
 	}
 	return Control{
 		Share: int(reply[0].(int64)), switchedAt: reply[1].(string), DatabaseOff: reply[2] == switchText(true), Settled: reply[3] == int64(1),

@@ -44,6 +44,21 @@ func (r *reporter) report(t *testing.T) (databaseOff bool) {
 	return r.last.DatabaseOff
 }
 
+func TestANewcomerGetsItsShareBesideAHigherLimit(t *testing.T) {
+	t.Parallel()
+	st := openStore(t, config.Redis{URL: testbed.StartRedis(t).URL()})
+	greedy, newcomer := &reporter{member: st.Join(128)}, &reporter{member: st.Join(8)}
+	testbed.Until(t, "the first has it all", func() bool {
+		greedy.report(t)
+		return greedy.last.Share == 128
+	})
+	testbed.Until(t, "each has half of its own limit", func() bool {
+		greedy.report(t)
+		newcomer.report(t)
+		return greedy.last.Share == 64 && newcomer.last.Share == 4 && newcomer.last.Settled
+	})
+}
+
 func TestSwitchOutlivesAnEmptyRedisInEveryOrder(t *testing.T) {
 	t.Parallel()
 	for name, steps := range map[string][]string{
