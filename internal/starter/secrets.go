@@ -13,10 +13,10 @@ import (
 // and a missed one publishes it, so they lean towards secrets.
 const (
 	secretKeys = `(api|access|private|priv|activation|auth|authentication|license|licence|encryption|signing|session|consumer|master|` +
-		`app|client|server|login|remember|reset|recovery|security|shared|stripe|webhook|ssh|hmac) ?keys?`
+		`app|client|server|login|remember|reset|recovery|security|shared|stripe|webhook|ssh|hmac|unsubscribe|confirmation|verification|invite) ?keys?`
 	secretCodes = `(access|activation|auth|authorization|backup|confirm|confirmation|invitation|invite|login|recovery|reset|security|` +
-		`sms|unlock|verification|verify|factor|time) ?(codes?|hash|digest|answers?)`
-	secretWords = `pass ?(wo?r)?ds?|passphrases?|passcodes?|passkeys?|secrets?|credentials?|` + secretKeys + `|` + secretCodes
+		`sms|unlock|verification|verify|factor|time|magic|salted) ?(codes?|hash|digest|answers?|seeds?)`
+	secretWords = `pass ?(wo?r)?ds?|passphrases?|passcodes?|passkeys?|secrets?|credentials?|magic ?links?|` + secretKeys + `|` + secretCodes
 )
 
 var (
@@ -25,7 +25,7 @@ var (
 
 	// A pattern without a leading space also matches the end of a word, as in userpassword.
 	secretColumn = regexp.MustCompile(`passw|secret(key|hash)|(pwd|token|tokenhash|` + secretWords + `) |` +
-		` (pass|passhash|pw|pwhash|salt|otp|totp|hotp|mfa|pin|cvv|cvc|ssn|nonce|jwt|bearer|cookies?|mnemonic|seed phrase) |` +
+		` (pass|passhash|pw|pwhash|salt|otp|totp|hotp|mfa|tfa|pin|cvv|cvc|ssn|nonce|jwt|bearer|cookies?|mnemonic|seed phrase) |` +
 		` ((access|api|auth|refresh|session) tokens|(key|remember) (hash|digest)|authentication string|(card|cc) ?(number|num|no)) |` +
 		`sess(ion)? ?data `)
 	// aboutASecret describes one, as token_type does.

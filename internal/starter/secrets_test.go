@@ -26,7 +26,8 @@ func tableOf(description string) *source.Table {
 func TestColumnsThatLookSecret(t *testing.T) {
 	secret := tableOf(`users password user_pass PasswordHash passwd userpassword hashed_pwd user_activation_key remember_token accessToken
 		APIKey apikey api_key2 client_secret secretkey two_factor_recovery_codes otp_seed salt pin:int reset_digest rp_token session_id
-		sess_data auth_key private_key_pem verification_code card_number cvv security_answer token_hash key code`)
+		sess_data auth_key private_key_pem verification_code card_number cvv security_answer token_hash key code
+		google_auth_seed tfa_recovery salted_hash unsubscribe_key`)
 	for _, c := range secret.Columns {
 		assert.True(t, isSecretColumn(secret, c), c.Name)
 	}
@@ -45,6 +46,7 @@ func TestTablesThatLookSecret(t *testing.T) {
 		"sessions id:int user_id:int payload", "django_session session_key", "oc_session session_id data", "SPRING_SESSION PRIMARY_ID",
 		"oc_api api_id:int username key", "api_keys id:int value", "personal_access_tokens id:int", "password_resets email",
 		"oauth2_clients id:int", "UserCredentials id:int", "authtoken_token key", "recovery_codes id:int", "links token user_id:int",
+		"magic_links id:int code",
 	} {
 		assert.True(t, isSecretTable(tableOf(description)), description)
 	}
