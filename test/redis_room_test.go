@@ -16,8 +16,10 @@ import (
 func TestAbsentKeysStayOnlyIfTheyAreReadAgain(t *testing.T) {
 	t.Parallel()
 	b := testbed.NewShop(t, smallShop)
+	b.Settings["views"] = `{orders: {kind: list, table: orders, key: user_id, order_by: created_at},
+  left: {kind: query, sql: "SELECT 100 - COUNT(*) AS places FROM orders WHERE user_id = :key", depends_on: {orders: user_id}}}`
 	n := b.Start()
-	for _, view := range []string{"orders", "spend"} {
+	for _, view := range []string{"orders", "left"} {
 		lifeLeft := func(key int) time.Duration {
 			names := b.Redis.Client.Keys(t.Context(), fmt.Sprint(b.Name, ":*:", view, "@*:", key)).Val()
 			require.Len(t, names, 1)

@@ -2,11 +2,7 @@ package store
 
 import (
 	"context"
-	"regexp"
 	"time"
-
-	"freshet/internal/config"
-	"freshet/internal/view"
 )
 
 // The entries of keys that have no rows are bounded in number: see lua/absent.lua.
@@ -22,17 +18,6 @@ const (
 
 // onTrial is the RenewAt of an entry on trial. It is long past, so the entry's first hit asks for a lease, and that ends the trial.
 var onTrial = time.UnixMilli(1)
-
-// emptyTotals matches a row of nothing but nulls and zeros, which is what SUM, COUNT and the like give for no rows.
-var emptyTotals = regexp.MustCompile(`^\{(?:"(?:[^"\\]|\\.)*":(?:null|0|"0\.?0*"|""|\[\]|\{\})[,}])*$`)
-
-// showsNothing only decides how long an entry stays, so a mistake costs at most a miss.
-func showsNothing(v *view.View, rows []view.Row) bool {
-	if len(rows) == 1 && v.Spec.Kind == config.Query {
-		return emptyTotals.MatchString(rows[0].JSON())
-	}
-	return len(rows) == 0
-}
 
 // absentKeys is leaseKeys, and then the view's two lists.
 func (s *Store) absentKeys(lease *Lease) []string {

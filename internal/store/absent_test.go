@@ -23,6 +23,8 @@ import (
 
 var totals = &view.View{Name: "totals", ID: "totals@1", Keep: 100, Spec: &config.View{Kind: config.Query, TTL: config.TTL(time.Hour)}}
 
+const noTotals = `1 {"count":0}`
+
 // firstShard does to shard 0 of a store what projectors and readers would.
 type firstShard struct {
 	t      *testing.T
@@ -53,7 +55,7 @@ func (s *firstShard) frame(changes ...frame.Change) {
 func (s *firstShard) load(v *view.View, key int, need store.Need, rows ...view.Row) {
 	lease := store.NewLease(v, keyOf(key), "t")
 	loaded := view.Loaded{
-		Rows:   view.Rows{Rows: rows, Complete: true},
+		Rows: view.Rows{Rows: rows, Complete: true}, Unfounded: len(rows) == 1 && rows[0] == noTotals,
 		Moment: source.Moment{Timeline: "t", Lo: s.cursor, Hi: s.cursor, At: time.Now()},
 	}
 	testbed.Eventually(s.t, func() error {
@@ -104,7 +106,7 @@ func TestACrawlerDisplacesNothingThatIsRead(t *testing.T) {
 	t.Parallel()
 	const hot, present, warmed, grown, firstCrawled, crawled = 1, 2, 3, 4, 100, 5 * roomOfAShard
 	shard, server := newSmallShard(t)
-	for v, nothing := range map[*view.View][]view.Row{list: nil, totals: {`1 {"sum":"0.00","count":0,"la\"st":null}`}} {
+	for v, nothing := range map[*view.View][]view.Row{list: nil, totals: {noTotals}} {
 		shard.load(v, hot, store.Need{}, nothing...)
 		require.NotNil(t, shard.read(v, hot))
 		shard.load(v, present, store.Need{}, `1 {"sum":"0.05","count":0}`)

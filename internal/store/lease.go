@@ -89,7 +89,7 @@ func (s *Store) Install(ctx context.Context, lease *Lease, loaded *view.Loaded, 
 	}
 	noteRows(s, lease.view.Name, loaded.Rows.Rows)
 	keys := s.leaseKeys(lease)
-	if !lease.exists && showsNothing(lease.view, loaded.Rows.Rows) {
+	if !lease.exists && (len(loaded.Rows.Rows) == 0 || loaded.Unfounded) {
 		keys = s.absentKeys(lease)
 	}
 	args := append(make([]any, 0, installFields+entryFields+len(loaded.Rows.Rows)),

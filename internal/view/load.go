@@ -31,6 +31,8 @@ type Loaded struct {
 	// Misordered rows are in the server's order but not in that of their sort keys, as when text
 	// differs only past the length that the server sorts by. They cannot be cached.
 	Misordered bool
+	// Unfounded rows are what a query gives for a key that none of its tables has, such as a count of 0.
+	Unfounded bool
 
 	limit, bytes int
 }
@@ -71,7 +73,7 @@ func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Requ
 	for i, request := range requests {
 		from := v.from(request, buffer)
 		if shared[from] == nil {
-			selects = append(selects, "(SELECT "+strconv.Itoa(len(selects))+" `request #`"+fields+from+")")
+			selects = append(selects, "(SELECT "+strconv.Itoa(len(selects))+" `request #`"+v.selectUnfounded(request.Key)+fields+from+")")
 			shared[from] = newLoaded(request.Page.Limit)
 			distinct = append(distinct, shared[from])
 		}
@@ -90,12 +92,31 @@ func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Requ
 		if err != nil {
 			return err
 		}
-		return rows.add(distinct[index], printed[1:])
+		if v.Spec.Kind != config.Query {
+			return rows.add(distinct[index], printed[1:])
+		}
+		distinct[index].Unfounded = string(printed[1]) == "1"
+		return rows.add(distinct[index], printed[2:])
 	})
 	for _, loaded := range distinct {
 		loaded.Moment = moment
 	}
 	return results, err
+}
+
+// selectUnfounded is a further column for a query view, which says that none of its tables has the key.
+func (v *View) selectUnfounded(key Key) string {
+	if v.Spec.Kind != config.Query {
+		return ""
+	}
+	var lacking []string
+	for _, trigger := range v.Triggers {
+		if trigger.Cascade == nil {
+			test := column.Quote(trigger.Key.Name) + " = " + v.KeyColumn.Literal(key.operand)
+			lacking = append(lacking, "(NOT EXISTS (SELECT 1 FROM "+trigger.Table.SQL()+" WHERE "+test+"))")
+		}
+	}
+	return ", " + strings.Join(lacking, " AND ") + " `unfounded #`"
 }
 
 // rowReader keeps its buffers from row to row.
