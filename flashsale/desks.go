@@ -45,6 +45,9 @@ func (s *Sales) settle(ctx context.Context) error {
 		stop()
 		settler.pool.close()
 		s.metrics.desks.Set(0)
+		if settler.hasDesks() {
+			s.Reserve(standbyConnections - MostConnections)
+		}
 		settler.deskMu.Lock() // waits for whoever has the connection
 		defer settler.deskMu.Unlock()
 		settler.deskConnection = nil
@@ -83,7 +86,7 @@ func (s *settler) claimDesks(l *ledger) error {
 	}
 	s.aliveAt.Store(&asked)
 	if !s.reachesRedis() {
-		if s.salesOfHeldDesks() != "" {
+		if s.hasDesks() {
 			return errCutOff
 		}
 		return nil
@@ -104,7 +107,12 @@ func (s *settler) claimDesks(l *ledger) error {
 	return nil
 }
 
+func (s *settler) hasDesks() bool { return s.salesOfHeldDesks() != "" }
+
 func (s *settler) openDesk(desk int) {
+	if !s.hasDesks() {
+		s.Reserve(MostConnections - standbyConnections)
+	}
 	s.held[desk].Store(true)
 	s.holdsChanged.Store(true)
 	s.metrics.desks.Inc()

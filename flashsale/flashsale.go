@@ -31,6 +31,8 @@ import (
 const MostConnections = 4
 
 const (
+	standbyConnections = 1
+
 	desks = store.Desks
 	// keptCounters bounds the sales that a process remembers for their buyers.
 	keptCounters = 4096
@@ -49,6 +51,8 @@ type Sales struct {
 	Follower *follow.Follower
 	Board    *health.Board
 	Registry prometheus.Registerer
+	// Reserve is told how many more connections the process may open, or with a negative number how many fewer.
+	Reserve func(connections int)
 
 	db        *sql.DB
 	metrics   *metrics
@@ -122,6 +126,7 @@ func (s *Sales) Run(ctx context.Context) {
 	for _, line := range s.Store.CallLines(0) {
 		wg.Go(func() { s.pingRedis(ctx, line) })
 	}
+	s.Reserve(standbyConnections)
 	s.Board.Note(desksPart, nil)
 	_ = s.Board.Retry(ctx, desksPart, func() error {
 		return explain(recovering(func() error { return s.settle(ctx) }))

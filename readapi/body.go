@@ -9,6 +9,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"freshet/internal/fill"
+	"freshet/internal/quota"
 )
 
 const (
@@ -18,49 +19,62 @@ const (
 	smallBodyBytes  = 16 << 10
 )
 
-// readBody replaces a request's stream with its bytes, once there is memory for them. It returns how much it has borrowed.
-func (a *API) readBody(request *fasthttp.RequestCtx) (borrowed int64, err error) {
+// bodyLoan is the memory for one request's body. Each view is a class, so that requests that wait for one leave room for the others.
+type bodyLoan struct {
+	pool  *quota.Pool
+	class string
+	bytes int
+}
+
+func (l *bodyLoan) await(bytes int) error {
+	ctx, cancel := context.WithTimeout(context.Background(), fill.MemoryWait)
+	defer cancel()
+	if l.pool.Acquire(ctx, l.class, bytes) != nil {
+		return fill.ErrNoMemory
+	}
+	l.bytes = bytes
+	return nil
+}
+
+// keep returns all but so many bytes.
+func (l *bodyLoan) keep(bytes int) {
+	if l.bytes > bytes {
+		l.pool.Release(l.class, l.bytes-bytes)
+		l.bytes = bytes
+	}
+}
+
+// readBody replaces a request's stream with its bytes, once there is memory for them.
+func readBody(request *fasthttp.RequestCtx, loan *bodyLoan) error {
 	stream, length := request.RequestBodyStream(), request.Request.Header.ContentLength()
 	if stream == nil {
-		return 0, nil
+		return nil
 	}
 	if length > maxBodyBytes {
-		return 0, malformed(fasthttp.ErrBodyTooLarge)
+		return malformed(fasthttp.ErrBodyTooLarge)
 	}
 	isChunked := length < 0
 	if isChunked {
-		length = smallBodyBytes
+		length = maxBodyBytes
 	}
 	body := make([]byte, min(length, smallBodyBytes))
 	count, err := io.ReadFull(stream, body)
 	body = body[:count]
 	switch {
 	case err == nil && count == smallBodyBytes:
-		if isChunked {
-			length = maxBodyBytes
+		if err := loan.await(length); err != nil {
+			return err
 		}
-		if err := a.awaitBodyMemory(request, length); err != nil {
-			return 0, err
-		}
-		borrowed = int64(length)
+		_ = request.Conn().SetReadDeadline(time.Now().Add(readTimeout)) // the wait was not the client's; a closed connection fails the read
 		body, err = readRest(stream, body)
+		loan.keep(len(body))
 	case isChunked && (err == io.EOF || err == io.ErrUnexpectedEOF): //nolint:errorlint // ReadFull's own, for a short body
 		body, err = readRest(stream, body) // which tells a body that has ended from one that was cut off
 	}
 	if err != nil {
-		return borrowed, malformed(err)
+		return malformed(err)
 	}
 	request.Request.SetBodyRaw(body)
-	return borrowed, nil
-}
-
-func (a *API) awaitBodyMemory(request *fasthttp.RequestCtx, bytes int) error {
-	ctx, cancel := context.WithTimeout(context.Background(), fill.MemoryWait)
-	defer cancel()
-	if a.bodyMemory.Acquire(ctx, int64(bytes)) != nil {
-		return fill.ErrNoMemory
-	}
-	_ = request.Conn().SetReadDeadline(time.Now().Add(readTimeout)) // the wait was not the client's; a closed connection fails the read
 	return nil
 }
 

@@ -18,6 +18,10 @@ import (
 // errEntryChanged means that the rest of an entry could not be had as it was.
 var errEntryChanged = errors.New("the entry changed between two pieces")
 
+// retryBytes are the first pieces of the further attempts at an entry that changes under a read.
+// A page that fits in the first piece cannot change under it.
+var retryBytes = []int{store.LaterPieceBytes, 4 << 20, view.MaxBytes}
+
 // collected is a page, and whether the entry had enough rows for it.
 type collected struct {
 	rows   view.Rows
@@ -68,7 +72,7 @@ func (a *API) nextPiece(ctx context.Context, v *view.View, key view.Key, rest *v
 		}
 		rest.After = last
 	}
-	snapshot, err := a.Store.ReadPiece(ctx, v, key, *rest)
+	snapshot, err := a.Store.ReadPiece(ctx, v, key, *rest, store.LaterPieceBytes)
 	if err != nil || snapshot.Entry == nil || snapshot.Entry.Version != previous.Version {
 		return nil, errEntryChanged
 	}

@@ -18,8 +18,6 @@ const (
 	catchUpWait = 100 * time.Millisecond
 	// positionWait is how long it waits for MySQL to reach a token.
 	positionWait = time.Second
-	// pieceAttempts is how often a large entry may change under a read before that asks MySQL.
-	pieceAttempts = 3
 )
 
 // outcome is how a read was answered, or why an entry did not answer it.
@@ -125,7 +123,7 @@ func (a *API) fromRedis(ctx context.Context, r *read, key view.Key) (store.Snaps
 		return store.Snapshot{}, answer{outcome: bypassed}, nil
 	}
 	snapshot, err := a.Store.Read(ctx, r.view, key, r.page)
-	for attempt := 1; ; attempt++ {
+	for attempt := 0; ; attempt++ {
 		if !snapshot.Covered || snapshot.Timeline != a.Source.Identity().Timeline {
 			a.troubles.bypassed(r.view.Name, err)
 		}
@@ -133,10 +131,14 @@ func (a *API) fromRedis(ctx context.Context, r *read, key view.Key) (store.Snaps
 		if !errors.Is(entryErr, errEntryChanged) {
 			return snapshot, found, entryErr
 		}
-		if attempt == pieceAttempts {
+		if attempt == len(retryBytes) {
+			a.troubles.outrun(r.view.Name)
 			return store.Snapshot{}, answer{outcome: bypassed}, nil
 		}
-		snapshot, err = a.Store.ReadPiece(ctx, r.view, key, r.page) // most pages fit in a larger first piece
+		if err := r.room.expect(retryBytes[attempt]); err != nil {
+			return store.Snapshot{}, answer{}, err
+		}
+		snapshot, err = a.Store.ReadPiece(ctx, r.view, key, r.page, retryBytes[attempt])
 	}
 }
 

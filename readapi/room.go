@@ -64,12 +64,24 @@ func (r *room) take(bytes int) error {
 	if r.enough == largestReplyBytes && r.used > maxReplyBytes {
 		return errReplyTooLarge
 	}
-	missing := min(r.used, r.enough) - r.small - r.large
-	if missing <= 0 || r.used <= smallReadBytes {
+	return r.cover(r.used)
+}
+
+// expect borrows for bytes that are about to arrive.
+func (r *room) expect(bytes int) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.cover(r.used + bytes)
+}
+
+// cover needs the mutex.
+func (r *room) cover(bytes int) error {
+	missing := min(bytes, r.enough) - r.small - r.large
+	if missing <= 0 || bytes <= smallReadBytes {
 		return nil
 	}
 	if !r.pool.TryGrow(r.largeClass(), missing) {
-		r.wanted = r.used
+		r.wanted = bytes
 		return errNoRoom
 	}
 	r.large += missing

@@ -16,7 +16,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/valyala/fasthttp"
-	"golang.org/x/sync/semaphore"
 
 	"freshet/internal/config"
 	"freshet/internal/fill"
@@ -69,7 +68,7 @@ type API struct {
 	sampler      *sampler
 	troubles     *troubles
 	readMemory   *quota.Pool
-	bodyMemory   *semaphore.Weighted
+	bodyMemory   *quota.Pool
 	shared       *sharedPages
 	wasCacheable bool
 }
@@ -77,7 +76,7 @@ type API struct {
 // Run serves until ctx ends, then finishes the requests in progress.
 func (a API) Run(ctx context.Context, address net.Listener) error {
 	a.guard, a.troubles = listener.NewGuard(a.Config.API), newTroubles(a.Board, a.Catalog)
-	a.readMemory, a.bodyMemory = quota.New(readMemoryBytes), semaphore.NewWeighted(bodyMemoryBytes)
+	a.readMemory, a.bodyMemory = quota.New(readMemoryBytes), quota.New(bodyMemoryBytes)
 	a.shared = &sharedPages{pages: map[pageID]*sharedPage{}}
 	a.blooms, a.memory, a.sampler = newBlooms(&a), newMemory(&a), newSampler()
 	a.metrics = newMetrics(a.Registry, a.Catalog, a.memory.bytes)
@@ -130,24 +129,25 @@ func (a *API) route(request *fasthttp.RequestCtx) (err error) {
 		request.Response.Header.Set(fasthttp.HeaderWWWAuthenticate, "Bearer")
 		return &problem{Status: fasthttp.StatusUnauthorized, Detail: "send a configured token as Authorization: Bearer TOKEN"}
 	}
-	borrowed, err := a.readBody(request)
-	if borrowed > 0 {
-		defer a.bodyMemory.Release(borrowed)
-	}
-	if err != nil {
-		request.SetConnectionClose() // the rest of the body is not worth reading
-		return err
-	}
 	// The path is split before it is unescaped, and never normalised, so that a key can hold anything.
 	path, query, _ := strings.Cut(string(request.RequestURI()), "?")
 	if !strings.HasPrefix(path, "/") {
 		path = string(request.URI().PathOriginal())
 	}
+	rest, isView := strings.CutPrefix(path, "/v1/views/")
+	name, key, hasKey := strings.Cut(rest, "/")
+	loan := bodyLoan{pool: a.bodyMemory}
+	if a.Config.Views[name] != nil {
+		loan.class = name
+	}
+	defer loan.keep(0)
+	if err := readBody(request, &loan); err != nil {
+		request.SetConnectionClose() // the rest of the body is not worth reading
+		return err
+	}
 	if rest, isSale := strings.CutPrefix(path, "/v1/sales/"); isSale && a.Sales != nil {
 		return a.Sales(request, rest)
 	}
-	rest, isView := strings.CutPrefix(path, "/v1/views/")
-	name, key, hasKey := strings.Cut(rest, "/")
 	isBatch := key == "batch" && request.IsPost()
 	switch {
 	case path != "/openapi.json" && (!isView || strings.Contains(key, "/")):

@@ -46,6 +46,16 @@ func (t *troubles) failed(viewName string, err error) {
 	})
 }
 
+// outrun notes a read that went to MySQL because its entry kept changing.
+func (t *troubles) outrun(viewName string) {
+	t.views[viewName].bypasses.Do(func() {
+		t.board.NoteFor("large keys of "+viewName, &health.Problem{
+			Cause: "reads of the view " + viewName + " go past Redis to MySQL: a key of over 16 MB changes faster than it can be read",
+			Fix:   "make its keys smaller with `keep` or `columns`, or read them in smaller pages and without a filter",
+		}, bypassesShownFor)
+	})
+}
+
 // bypassed notes a read that Redis should have helped with. The error is Redis's, or nil if it does not follow the view.
 func (t *troubles) bypassed(viewName string, err error) {
 	if err == nil && !t.board.HasBeenReady() { // the start is a problem already

@@ -2,8 +2,10 @@ package test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -80,5 +82,62 @@ func TestLargeKeysDoNotFailTheirBatch(t *testing.T) {
 	for _, command := range []string{"warm", "repair"} {
 		_, stderr, exit := b.Run(command, "--view", "files")
 		require.Zero(t, exit, stderr)
+	}
+}
+
+func TestALockedTableWithManyViewsLeavesRoomForAnother(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewShop(t, smallShop)
+	b.Settings["views"] = `{a: {kind: group, table: orders, key: id}, b: {kind: group, table: orders, key: user_id},
+  c: {kind: list, table: orders, key: user_id, order_by: created_at}, contracts: {kind: group, table: contracts, key: id}}`
+	b.Settings["loads"] = "{concurrent: 2, timeout: 1m}"
+	n := b.Start()
+	unlock, selects := lockTables(b, "orders"), b.Door.Selects()
+	var waiting sync.WaitGroup
+	for _, view := range []string{"a", "b", "c"} {
+		for range 8 { // their bodies are of unknown length, and each could be the largest
+			waiting.Go(func() { _, _ = postInChunks(n, view, keysBody(1, 1)+strings.Repeat(" ", 20_000)) })
+		}
+	}
+	testbed.Until(t, "a load waits for the lock", func() bool { return b.Door.Selects() > selects })
+	for key := range 20 {
+		status, err := postInChunks(n, "contracts", keysBody(key, 1)+strings.Repeat(" ", 20_000))
+		require.NoError(t, err)
+		require.Equal(t, http.StatusOK, status)
+	}
+	unlock()
+	waiting.Wait()
+}
+
+func postInChunks(n *testbed.Node, view, body string) (status int, err error) {
+	request, err := http.NewRequestWithContext(n.T.Context(), http.MethodPost, n.API+"/v1/views/"+view+"/batch", io.MultiReader(strings.NewReader(body)))
+	if err != nil {
+		return 0, err
+	}
+	response, err := n.Client.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	return response.StatusCode, response.Body.Close()
+}
+
+func TestAnOpenBreakerFailsNoHitWhoseKeyMustBeWeighed(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t)
+	b.Exec("CREATE TABLE threads (id INT PRIMARY KEY, slug VARCHAR(20) COLLATE utf8mb4_swedish_ci, KEY (slug))")
+	b.Exec("INSERT INTO threads SELECT n, CONCAT('tråd-', n) FROM " + shop.Numbers(20))
+	b.Settings["views"] = "{threads: {kind: group, table: threads, key: slug}}"
+	b.Settings["loads"] = "{timeout: 200ms}"
+	n := b.Start()
+	succeed(b, "warm")
+	defer lockTables(b, "threads")()
+	var cold atomic.Int64
+	defer background(t, 4, func(int) error {
+		_, _ = n.Read(fmt.Sprint("threads/cold-", cold.Add(1)))
+		return nil
+	})()
+	testbed.Until(t, "the breaker is open", func() bool { return n.Metric("freshet_breaker_open") == 1 })
+	for id := 1; id <= 20; id++ {
+		assert.True(t, n.Get(fmt.Sprint("threads/tr%C3%A5d-", id)).Hit())
 	}
 }

@@ -157,7 +157,7 @@ func TestLargePagesAreNeverTorn(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t)
 	b.Exec("CREATE TABLE posts (id INT PRIMARY KEY, k INT, at INT, round INT, body TEXT, KEY (k, at))")
-	b.Exec("INSERT INTO posts SELECT n, 1, n, 0, REPEAT('x', 9000) FROM " + shop.Numbers(200))
+	b.Exec("INSERT INTO posts SELECT n, 1, n, 0, REPEAT('x', 25000) FROM " + shop.Numbers(200))
 	b.Settings["views"] = "{posts: {kind: list, table: posts, key: k, order_by: at, keep: 500}}"
 	n := b.Start()
 	const all = "SELECT * FROM posts WHERE k = 1 %s ORDER BY at DESC LIMIT %d"
@@ -178,6 +178,7 @@ func TestLargePagesAreNeverTorn(t *testing.T) {
 	background(t, 1, func(int) error { return exec(b, "UPDATE posts SET round = round + 1 WHERE id IN (1, 200)") })
 	for range 30 {
 		rows := n.Get("posts/1?limit=500&consistency=strong").Rows
+		require.True(t, n.Get("posts/1?where=at.eq.1").Hit(), "an entry that keeps changing is still read from Redis")
 		require.Len(t, rows, 200)
 		round := func(row []byte) string { return strings.Split(string(row), ",")[3] }
 		require.Equal(t, round(rows[0]), round(rows[199]))

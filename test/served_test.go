@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"freshet/internal/testbed"
 )
@@ -36,6 +37,10 @@ func TestFailingReadsAreAProblem(t *testing.T) {
 	stop()
 	unlock()
 	awaitStatus(b, `^\[\]$`)
+
+	status, _, _, err := digest(n, http.MethodPost, "spend/batch", keysBody(10_000, 500))
+	require.NoError(t, err)
+	assert.Equal(t, http.StatusOK, status, "a breaker that has rested refuses no load")
 }
 
 func TestReadsThatGoPastRedisAreAProblem(t *testing.T) {

@@ -132,8 +132,8 @@ func (q *queue) loadAlone(r request) (held, error) {
 func (q *queue) fly(r request, beforeSelect func()) (held, error) {
 	meter := meter{pool: q.memory, class: q.name}
 	loaded, err := q.runAlone(r, &meter, beforeSelect)
-	if errors.Is(err, source.ErrOverflow) {
-		if err := meter.awaitLargest(); err != nil {
+	for errors.Is(err, source.ErrOverflow) {
+		if err := meter.awaitMore(); err != nil {
 			return held{}, err
 		}
 		loaded, err = q.runAlone(r, &meter, beforeSelect)
@@ -154,7 +154,7 @@ func (q *queue) fly(r request, beforeSelect func()) (held, error) {
 func (q *queue) runAlone(r request, meter *meter, beforeSelect func()) (loaded []*view.Loaded, err error) {
 	var done func(error)
 	if r.filtered() || q.suspects.has(r.Key) {
-		done, err = q.admitUncounted(q.name + " apart")
+		done, err = q.admitUncounted(q.class + " apart")
 	} else {
 		done, err = q.admit()
 	}

@@ -1,10 +1,10 @@
 package fill
 
 import (
+	"errors"
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sony/gobreaker/v2"
 
 	"freshet/internal/health"
@@ -18,6 +18,9 @@ const (
 	failuresInARow, failuresInMajority = 5, 20
 )
 
+// errOnTrial means that the breaker has rested, and that other loads are trying whether the server is well again.
+var errOnTrial = errors.New("the breaker is being tried")
+
 // breaker stops a view's loads for a moment while they fail, which gives a struggling server a rest.
 type breaker struct {
 	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
@@ -27,7 +30,7 @@ type breaker struct {
 	lastFailure atomic.Pointer[error]
 }
 
-func newBreaker(viewName string, timeout time.Duration, board *health.Board, open prometheus.Gauge) *breaker {
+func newBreaker(subject string, timeout time.Duration, board *health.Board, setOpen func(float64)) *breaker {
 	b := &breaker{quiet: timeout / 2}
 	b.succeededAt.Store(&time.Time{})
 	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
@@ -36,12 +39,12 @@ func newBreaker(viewName string, timeout time.Duration, board *health.Board, ope
 		IsExcluded:  func(err error) bool { return err != nil && !serverMayCause(err) },
 		OnStateChange: func(_ string, _, to gobreaker.State) {
 			if to != gobreaker.StateOpen {
-				open.Set(0)
+				setOpen(0)
 				return
 			}
-			open.Set(1)
-			problem := Explain("the breaker of the view "+viewName+" is open, so its misses get 503", *b.lastFailure.Load())
-			board.NoteFor("breaker of "+viewName, problem, breakerRest+timeout+time.Second) // until a trial has had time to fail
+			setOpen(1)
+			problem := Explain("the breaker of "+subject+" is open, so its misses get 503", *b.lastFailure.Load())
+			board.NoteFor("breaker of "+subject, problem, breakerRest+timeout+time.Second) // until a trial has had time to fail
 		},
 	})
 	return b
@@ -58,6 +61,9 @@ func (b *breaker) isOpen() bool { return b.circuit.State() == gobreaker.StateOpe
 // allow returns a function that takes the load's outcome.
 func (b *breaker) allow() (count func(error), err error) {
 	done, err := b.circuit.Allow()
+	if errors.Is(err, gobreaker.ErrTooManyRequests) {
+		return nil, errOnTrial
+	}
 	if err != nil {
 		return nil, ErrBreakerOpen
 	}

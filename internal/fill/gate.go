@@ -71,13 +71,15 @@ func (g *Gate) queueLimit() time.Duration {
 }
 
 // enter waits briefly for the right to run one load. Loads of one class never hold more than half of the share.
-func (g *Gate) enter(class string) (leave func(), err error) {
+func (g *Gate) enter(class string) (leave func(), err error) { return g.enterPool(g.slots, class) }
+
+func (g *Gate) enterPool(pool *quota.Pool, class string) (leave func(), err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), g.queueLimit())
 	defer cancel()
-	if g.slots.Acquire(ctx, class, 1) != nil {
+	if pool.Acquire(ctx, class, 1) != nil {
 		return nil, ErrOverloaded
 	}
-	leave = func() { g.slots.Release(class, 1) }
+	leave = func() { pool.Release(class, 1) }
 	if err := g.pass(); err != nil {
 		leave()
 		return nil, err

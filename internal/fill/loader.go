@@ -25,15 +25,19 @@ const backgroundClass = " background"
 type Loader struct {
 	gate   *Gate
 	queues map[string]*queue
+	*scales
 }
 
 // NewLoader returns a loader for every view of the catalog.
 func NewLoader(src *source.Source, catalog *view.Catalog, gate *Gate, board *health.Board, registry prometheus.Registerer) *Loader {
-	l := &Loader{gate: gate, queues: map[string]*queue{}}
+	l := &Loader{gate: gate, queues: map[string]*queue{}, scales: newScales(catalog, gate, board)}
 	metrics, memory := newMetrics(registry), quota.New(loadMemoryBytes)
-	for name := range catalog.Specs() {
-		q := &queue{name: name, source: src, catalog: catalog, gate: gate, memory: memory, metrics: metrics.of(name)}
-		q.breaker = newBreaker(name, gate.limits.Timeout, board, q.metrics.breakerOpen)
+	for name, spec := range catalog.Specs() {
+		q := &queue{name: name, class: name, source: src, catalog: catalog, gate: gate, memory: memory, metrics: metrics.of(name)}
+		if spec.Table != "" { // a lock stops all the lists and groups of a table, while a query can be slow by itself
+			q.class = "table " + spec.Table
+		}
+		q.breaker = newBreaker("the view "+name, gate.limits.Timeout, board, q.metrics.breakerOpen.Set)
 		q.start()
 		l.queues[name] = q
 	}
@@ -97,9 +101,6 @@ func (l *Loader) Patiently(ctx context.Context, v *view.View, load func() error)
 		}
 	}
 }
-
-// Limited returns the context for reading a request's text. Weighing text can take a query, which must obey the limits on loads.
-func (l *Loader) Limited(v *view.View) context.Context { return l.queues[v.Name].limited }
 
 // refusal says at no cost whether a load would be refused.
 func (l *Loader) refusal(v *view.View) error {

@@ -16,6 +16,8 @@ const (
 	// smallLoadBytes is what a SELECT may bring without asking.
 	smallLoadBytes = 64 << 10
 	growthBytes    = 64 << 10
+	// modestLoadBytes is enough for most keys that have had to wait for memory.
+	modestLoadBytes = 1 << 20
 	// largestLoadBytes is enough for any one key. A single row that is larger still is let through.
 	largestLoadBytes = view.MaxBytes
 	// largestSharedBytes keeps keys from waiting long for the large ones beside them.
@@ -66,15 +68,19 @@ func (m *meter) mayHold(bytes int) bool {
 	return true
 }
 
-// awaitLargest holds nothing while it waits, so that loads cannot wait for each other.
-func (m *meter) awaitLargest() error {
+// awaitMore follows an overflow. It holds nothing while it waits, so that loads cannot wait for each other.
+func (m *meter) awaitMore() error {
+	wanted := largestLoadBytes
+	if m.used < modestLoadBytes/2 {
+		wanted = modestLoadBytes
+	}
 	m.returnRest()
 	ctx, cancel := context.WithTimeout(context.Background(), MemoryWait)
 	defer cancel()
-	if m.pool.Acquire(ctx, m.class, largestLoadBytes) != nil {
+	if m.pool.Acquire(ctx, m.class, wanted) != nil {
 		return ErrNoMemory
 	}
-	m.borrowed = largestLoadBytes
+	m.borrowed = wanted
 	return nil
 }
 

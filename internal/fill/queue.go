@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"freshet/internal/batch"
-	"freshet/internal/collation"
 	"freshet/internal/config"
 	"freshet/internal/health"
 	"freshet/internal/quota"
@@ -20,6 +19,8 @@ const (
 	gatherFor     = 5 * time.Millisecond
 	// usualSharedBytes is what the number of keys in a SELECT is adjusted to bring.
 	usualSharedBytes = 1 << 20
+	// trialPause is how often a load asks whether the breaker's trials have ended.
+	trialPause = 10 * time.Millisecond
 )
 
 // errTryAlone means that a shared SELECT failed in a way that any one of its keys could have caused.
@@ -27,7 +28,9 @@ var errTryAlone = errors.New("the keys cannot be loaded together")
 
 // queue serves one view. Each has its own breaker, so that a slow table does not shut out the others.
 type queue struct {
-	name    string
+	name string
+	// class is the part of the gate that its loads share.
+	class   string
 	source  *source.Source
 	catalog *view.Catalog
 	gate    *Gate
@@ -35,7 +38,6 @@ type queue struct {
 	breaker *breaker
 	metrics viewMetrics
 
-	limited  context.Context
 	batches  batch.Batcher[request, held]
 	flights  flights
 	suspects suspects
@@ -52,9 +54,6 @@ func (q *queue) start() {
 	q.batches.Run, q.batches.Admit = q.runShared, q.admit
 	q.batches.Size, q.batches.Linger = keysPerSelect, gatherFor
 	q.suspects = newSuspects()
-	q.limited = collation.WithGate(context.Background(), func(context.Context) (func(error), error) {
-		return q.admitUncounted(q.name + " text")
-	})
 }
 
 // load gives no rows to a request that was made for an earlier version of the view. It bounds its own time.
@@ -71,7 +70,19 @@ func (q *queue) load(r request) (held, error) {
 
 // admit is for a load whose outcome says something about the whole view.
 func (q *queue) admit() (done func(error), err error) {
-	leave, err := q.gate.enter(q.name)
+	for giveUpAt := time.Now().Add(q.gate.queueLimit()); ; time.Sleep(trialPause) {
+		done, err = q.tryAdmit()
+		if !errors.Is(err, errOnTrial) {
+			return done, err
+		}
+		if time.Now().After(giveUpAt) {
+			return nil, ErrBreakerOpen
+		}
+	}
+}
+
+func (q *queue) tryAdmit() (done func(error), err error) {
+	leave, err := q.gate.enter(q.class)
 	if err != nil {
 		return nil, err
 	}

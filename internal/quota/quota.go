@@ -82,11 +82,11 @@ func (p *Pool) Acquire(ctx context.Context, class string, amount int) error {
 }
 
 // TryGrow lends more to a borrower that is already at work, ahead of those that wait, because its
-// finishing is what makes room. It leaves a quarter of the pool for newcomers.
+// finishing is what makes room. It leaves a quarter of the pool for newcomers, and half of it for other classes.
 func (p *Pool) TryGrow(class string, amount int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lent+amount > p.limit-p.limit/4 {
+	if p.lent+amount > p.limit-p.limit/4 || p.held[class]+amount > p.limit/2 {
 		return false
 	}
 	p.lend(class, amount)

@@ -30,9 +30,11 @@ func TestStuckClassesLeaveRoomForOthers(t *testing.T) {
 func TestGrowthLeavesAQuarter(t *testing.T) {
 	pool := New(100)
 	require.True(t, pool.TryAcquire("a", 10))
-	assert.True(t, pool.TryGrow("a", 65))
-	assert.False(t, pool.TryGrow("a", 1))
-	assert.True(t, pool.TryAcquire("b", 25))
+	assert.True(t, pool.TryGrow("a", 40))
+	assert.False(t, pool.TryGrow("a", 1), "one class stops at half")
+	assert.True(t, pool.TryGrow("b", 25))
+	assert.False(t, pool.TryGrow("b", 1))
+	assert.True(t, pool.TryAcquire("c", 25))
 }
 
 func TestWaitersGoInOrderAndMayGiveUp(t *testing.T) {

@@ -155,16 +155,13 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 	return nil
 }
 
-// connectionsOf counts the connections to MySQL that roles open beside the source's own and those for loads.
+// connectionsOf counts the connections to MySQL that roles open beside the source's own, and those for loads and sales.
 func (s *Service) connectionsOf(roles []string) (connections int) {
 	if slices.Contains(roles, ingest.Part) {
 		connections++ // the binlog
 	}
 	if !slices.Contains(roles, readapi.Part) {
 		return connections
-	}
-	if s.Config.Sales != nil {
-		connections += flashsale.MostConnections
 	}
 	for _, spec := range s.Config.Views {
 		if spec.Bloom {
@@ -180,7 +177,10 @@ func (s *Service) serveAPI(ctx context.Context, address net.Listener) error {
 		Follower: follow.New(s.Config.Shards), Frames: s.frames, Board: s.board, Log: s.log, Registry: s.registry,
 	}
 	if s.Config.Sales != nil {
-		sales, err := flashsale.Sales{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Follower: api.Follower, Board: s.board, Registry: s.registry}.Open()
+		sales, err := flashsale.Sales{
+			Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Follower: api.Follower,
+			Board: s.board, Registry: s.registry, Reserve: s.gate.Reserve,
+		}.Open()
 		if err != nil {
 			return err
 		}

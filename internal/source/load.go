@@ -35,6 +35,9 @@ type RowFunc func(statement int, values []sql.RawBytes) error
 // timeoutGrace lets the server give up on a load first. A connection that is only closed goes on counting against its limit.
 const timeoutGrace = 200 * time.Millisecond
 
+// mostUnwantedBytes is how much of a load that has overflowed is read and thrown away, to keep its connection.
+const mostUnwantedBytes = 16 << 20
+
 // Load runs SELECTs on the tables, between two readings of the position.
 func (s *Source) Load(ctx context.Context, tables []*Table, selects []string, row RowFunc) (moment Moment, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout+timeoutGrace)
@@ -101,12 +104,18 @@ func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, t
 	}
 	s.verify(results, identity, opening.at(0))
 	var rowErr error
+	unwanted := 0
 	for i := range selects {
 		results.each(func(values []sql.RawBytes) error {
 			if rowErr == nil { // judged after the definitions, whose change would explain it
 				rowErr = row(i, values)
 			}
 			if errors.Is(rowErr, ErrOverflow) {
+				for _, value := range values {
+					unwanted += len(value)
+				}
+			}
+			if unwanted > mostUnwantedBytes {
 				abandon() // closing the results would otherwise read all the rest
 				return rowErr
 			}

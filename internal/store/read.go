@@ -118,8 +118,8 @@ func (s *Store) Read(ctx context.Context, v *view.View, key view.Key, page view.
 	return snapshot, nil
 }
 
-// ReadPiece is Read for an entry that was Cut. It takes a larger piece, with at least one row, and always gives the Version.
-func (s *Store) ReadPiece(ctx context.Context, v *view.View, key view.Key, page view.Page) (Snapshot, error) {
+// ReadPiece is Read for an entry that was Cut. It takes about so many bytes, with at least one row, and always gives the Version.
+func (s *Store) ReadPiece(ctx context.Context, v *view.View, key view.Key, page view.Page, bytes int) (Snapshot, error) {
 	l, request := s.lane(key.Shard), newReadRequest(v, key, page)
 	if err := l.pieces.Acquire(ctx, 1); err != nil {
 		return Snapshot{}, err
@@ -129,7 +129,7 @@ func (s *Store) ReadPiece(ctx context.Context, v *view.View, key view.Key, page 
 	if err != nil {
 		return Snapshot{}, s.explain(err)
 	}
-	pieces, err := s.readByScript([]readRequest{request}, laterPieceBytes, 1)
+	pieces, err := s.readByScript([]readRequest{request}, bytes, 1)
 	done(err)
 	if err != nil {
 		return Snapshot{}, s.explain(err)

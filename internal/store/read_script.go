@@ -10,8 +10,8 @@ import (
 const (
 	// FirstPieceBytes is how much of an entry of unknown size a read takes before anyone has found memory for it.
 	FirstPieceBytes = 32 << 10
-	// laterPieceBytes holds Redis for about a millisecond.
-	laterPieceBytes = 512 << 10
+	// LaterPieceBytes holds Redis for about a millisecond.
+	LaterPieceBytes = 512 << 10
 )
 
 // readScript needs none of the functions that the other scripts share.
