@@ -52,7 +52,7 @@ func TestWarmWhileWritesGoOn(t *testing.T) {
 		assert.Equal(t, users-5000, move(b, "warm", "--view", "orders").Keys, "it went on from there")
 		stop()
 		b.Sync()
-		assert.Len(t, entries(b), users)
+		assert.Zero(t, users-len(entries(b)), "keys that were left out")
 		for user := 1; user <= users; user += 1 + user/20 {
 			require.True(t, n.Right(fmt.Sprint("orders/", user), ordersOf(user, 20)).Hit())
 		}

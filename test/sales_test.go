@@ -66,6 +66,7 @@ func TestSaleFromStartToRestock(t *testing.T) {
 		assert.Equal(t, "409 not-started", buy(n, 1, "a", "ann", 2))
 		b.Exec("UPDATE sales SET started = TRUE")
 		awaitStock(other, 1, 5, 0, true)
+		awaitStock(n, 1, 5, 0, true) // it may refuse from memory for a moment longer
 
 		assert.Equal(t, "201 held", buy(n, 1, "a", "ann", 2), "a refused key may try again")
 		assert.Equal(t, "a ann 2 held", reservations(b, 1))

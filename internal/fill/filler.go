@@ -78,13 +78,9 @@ func (f *Filler) fill(ctx context.Context, v *view.View, key view.Key, need stor
 
 	loaded, err := f.hold(v, key, v.Window())
 	defer func() { loaded.release() }()
-	if err == nil && loaded.Lo < lease.Fence {
-		waiting, cancel := context.WithTimeout(ctx, fenceWait)
-		defer cancel()
-		if f.source.Await(waiting, position.Token{Timeline: timeline, Position: lease.Fence}) == nil {
-			loaded.release()
-			loaded, err = f.hold(v, key, v.Window())
-		}
+	if err == nil && f.shouldLoadAgain(ctx, loaded.Moment, lease.Fence) {
+		loaded.release()
+		loaded, err = f.hold(v, key, v.Window())
 	}
 	if err != nil {
 		_ = f.store.Release(ctx, lease) // otherwise it expires
@@ -92,6 +88,17 @@ func (f *Filler) fill(ctx context.Context, v *view.View, key view.Key, need stor
 	}
 	cached, _ := f.store.Install(ctx, lease, loaded.Loaded, time.Time{}) // the rows are an answer either way
 	return Filled{loaded.Loaded, cached}, nil
+}
+
+// shouldLoadAgain reports whether a load came too early for its lease, and one that starts now would not.
+// MySQL logs a commit before it shows, so the pipeline can be ahead of a SELECT.
+func (f *Filler) shouldLoadAgain(ctx context.Context, loaded source.Moment, fence position.Position) bool {
+	if loaded.Lo >= fence {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, fenceWait)
+	defer cancel()
+	return f.source.Await(ctx, position.Token{Timeline: loaded.Timeline, Position: fence}) == nil
 }
 
 func (f *Filler) leaseLifetime() time.Duration {
@@ -117,14 +124,19 @@ func (f *Filler) FillAll(ctx context.Context, v *view.View, keys []view.Key, unt
 	}
 	var held []*store.Lease
 	var wanted []view.Key
+	var fence position.Position
 	for i, grant := range grants {
 		if grant == store.Granted {
 			held, wanted = append(held, leases[i]), append(wanted, keys[i])
+			fence = max(fence, leases[i].Fence)
 		}
 	}
 	var loaded []*view.Loaded
 	if err == nil && len(wanted) > 0 {
 		loaded, err = f.LoadAll(ctx, v, wanted)
+		if err == nil && f.shouldLoadAgain(ctx, loaded[0].Moment, fence) {
+			loaded, err = f.LoadAll(ctx, v, wanted)
+		}
 	}
 	return loaded, cmp.Or(err, sideBySide(len(held), func(i int) error {
 		if err != nil || v.TooLarge(loaded[i]) {

@@ -51,6 +51,9 @@ func (g *Gate) Report(ctx context.Context) error {
 	known := g.updateLimit(ctx)
 	g.member.SetLimit(g.limit)
 	control, err := g.member.Report(ctx, g.Control(), g.slots.Lent())
+	if err != nil { // with no share and no way to get one, it could answer no miss
+		control.Share = max(1, control.Share)
+	}
 	control.Settled = control.Settled && known
 	g.adopt(control)
 	return err
