@@ -111,11 +111,24 @@ var ErrNotFollowed = &health.Problem{Cause: "no pipeline is following the view",
 // FillAll caches the keys that are not cached, with one SELECT, and returns what it loaded.
 // With a time, it caches all of them until then at least.
 func (f *Filler) FillAll(ctx context.Context, v *view.View, keys []view.Key, until time.Time) ([]*view.Loaded, error) {
+	loaded, busy, err := f.fillFree(ctx, v, keys, until)
+	// A process that was killed leaves its leases to run out.
+	giveUpAt := time.Now().Add(f.leaseLifetime())
+	for err == nil && len(busy) > 0 && time.Now().Before(giveUpAt) {
+		var more []*view.Loaded
+		more, busy, err = f.fillFree(ctx, v, busy, until)
+		loaded = append(loaded, more...)
+	}
+	return loaded, err
+}
+
+// fillFree leaves out the busy keys, whose leases others hold.
+func (f *Filler) fillFree(ctx context.Context, v *view.View, keys []view.Key, until time.Time) (loaded []*view.Loaded, busy []view.Key, err error) {
 	leases, grants := make([]*store.Lease, len(keys)), make([]store.Grant, len(keys))
 	for i, key := range keys {
 		leases[i] = store.NewLease(v, key, f.source.Identity().Timeline)
 	}
-	err := sideBySide(len(keys), func(i int) (err error) {
+	err = sideBySide(len(keys), func(i int) (err error) {
 		grants[i], err = f.acquire(ctx, leases[i], store.Need{Any: !until.IsZero(), Exists: true})
 		return err
 	})
@@ -130,15 +143,17 @@ func (f *Filler) FillAll(ctx context.Context, v *view.View, keys []view.Key, unt
 			held, wanted = append(held, leases[i]), append(wanted, keys[i])
 			fence = max(fence, leases[i].Fence)
 		}
+		if grant == store.Busy {
+			busy = append(busy, keys[i])
+		}
 	}
-	var loaded []*view.Loaded
 	if err == nil && len(wanted) > 0 {
 		loaded, err = f.LoadAll(ctx, v, wanted)
 		if err == nil && f.shouldLoadAgain(ctx, loaded[0].Moment, fence) {
 			loaded, err = f.LoadAll(ctx, v, wanted)
 		}
 	}
-	return loaded, cmp.Or(err, sideBySide(len(held), func(i int) error {
+	return loaded, busy, cmp.Or(err, sideBySide(len(held), func(i int) error {
 		if err != nil || v.TooLarge(loaded[i]) {
 			return f.store.Release(context.WithoutCancel(ctx), held[i])
 		}
