@@ -9,9 +9,11 @@ PACKAGE := freshet-$(VERSION)-$(GOOS)-$(GOARCH)
 RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 # The cases whose outcome depends on the source's kind and version.
 SOURCE_TESTS ?= Hazards|Types|Collations|Spellings|Compare|Alike|Filters|Quer|XA|Held|Definition|GoesAway|ForeignKey|Alarm|Event|Cuts|HalfOpen|Clash|Binlog|Restart|FailoverBehind|Switchover|Replica|TLSTo|Huge|Check|Refusals|RandomWrites|Breaker|SaleFrom|HoldsExpire|SaleTables|TestInit|OldStatistics|ToldFromACopy|StartedLater|HoldsUpOnly|WrittenByHand|LoggedLong|WillNotEnd|Connections|AccountLimit|DependOnToday|NoSetting|OddColumns
+# The end-to-end cases with the most going on at once. The race detector makes a case several times slower, so only these get it.
+RACE_TESTS ?= Rush|OpenTransaction|WillNotEnd|SaleFrom|HoldsExpire|ManyViews|OneColdKey|RandomWrites|PagesInMemoryFollow|NeverTorn|BloomFilterFollows|ShardsMove|ChangeOvertakes|Breaker|OlderClaim|DefinitionsUnderLoad|SlotsMigrate|RequestBodies|DatabaseSwitch|ScheduledPasses
 TEST := go test -count=1 -timeout 90m -parallel 3
 
-.PHONY: help build demo test test-source test-deploy test-matrix test-full chaos lint vulnerabilities fuzz bench dist tools
+.PHONY: help build demo test test-plain test-raced test-source test-deploy test-matrix test-full chaos lint vulnerabilities fuzz bench dist tools
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
@@ -26,9 +28,16 @@ demo: build ## Run the shop on local MySQL, Kafka and Redis
 	@exec bin/freshet demo
 
 test: tools ## Run the tests on MySQL 8.4, Kafka and Redis
-	@test -n "$(RACE)" || echo "No C compiler was found, so the race detector is off; install gcc to turn it on." >&2
-	$(TEST) $(RACE) $$(go list ./... | grep -vE '/(chaos|browser|deploy)$$')
+	$(MAKE) -j2 test-plain test-raced
 	$(TEST) ./chaos
+
+test-plain:
+	$(TEST) ./test -skip '$(RACE_TESTS)'
+
+test-raced:
+	@test -n "$(RACE)" || echo "No C compiler was found, so the race detector is off; install gcc to turn it on." >&2
+	$(TEST) $(RACE) -p 1 -parallel 2 $$(go list ./... | grep -vE '/(test|chaos|browser|deploy)$$')
+	$(TEST) $(RACE) -parallel 1 ./test -run '$(RACE_TESTS)'
 
 test-source: tools ## Run the source's cases on SOURCE=8.0.33, 9.6.0 or mariadb
 	FRESHET_MYSQL=$(SOURCE) $(TEST) ./test -run '$(SOURCE_TESTS)'

@@ -37,7 +37,7 @@ func killWhen(b *testbed.Bed, what string, holds func() bool, args ...string) {
 func TestWarmWhileWritesGoOn(t *testing.T) {
 	t.Parallel()
 	const users = 6000
-	testbed.BothLogs(t, func(t *testing.T, log testbed.Option) {
+	testbed.BothLogsWhenFull(t, func(t *testing.T, log testbed.Option) {
 		b := testbed.NewShop(t, shop.Size{Users: users, OrdersEach: 2, Merchants: 10}, log, testbed.OwnRedis)
 		_, stderr, status := b.Run("warm")
 		assert.Equal(t, 1, status)

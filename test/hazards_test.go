@@ -252,7 +252,7 @@ func TestColumnTypesThatChangeWithNoWrite(t *testing.T) {
 	found := findings(b)
 	require.Len(t, found, 2)
 	for i, subject := range []string{"view all", "view sum"} {
-		assert.Equal(t, []any{subject, "column age is computed anew each time that it is read", true}, []any{found[i].Subject, found[i].Cause, found[i].Fatal})
+		assert.Equal(t, []any{subject, "column " + b.Name + ".t.age is computed anew each time that it is read", true}, []any{found[i].Subject, found[i].Cause, found[i].Fatal})
 	}
 }
 

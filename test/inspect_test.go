@@ -184,7 +184,7 @@ func tailOf(n *testbed.Node, args ...string) (next func() string) {
 
 func TestTailShowsTheChosenChanges(t *testing.T) {
 	t.Parallel()
-	testbed.BothLogs(t, func(t *testing.T, log testbed.Option) {
+	testbed.BothLogsWhenFull(t, func(t *testing.T, log testbed.Option) {
 		b, certificate := testbed.NewShop(t, smallShop, log), testbed.NewCertificate(t)
 		b.Settings["admin"] = fmt.Sprintf("tokens: [t], tls: {cert: %s, key: %s}", certificate.Cert, certificate.Key)
 		n := b.Spawn("run")

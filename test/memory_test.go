@@ -22,7 +22,7 @@ func compressions() []string {
 
 func TestHugeTransactionInBoundedMemory(t *testing.T) {
 	rows := testbed.Scale(100_000, 1_000_000)
-	testbed.BothLogs(t, func(t *testing.T, log testbed.Option) {
+	testbed.BothLogsWhenFull(t, func(t *testing.T, log testbed.Option) {
 		b := testbed.NewShop(t, shop.Size{Users: rows / 5, OrdersEach: 5, Merchants: 10}, log, testbed.OwnMySQL())
 		delete(b.Settings, "shards")
 		n := b.Spawn("run").Ready()

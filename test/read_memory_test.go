@@ -176,7 +176,7 @@ func TestLargePagesAreNeverTorn(t *testing.T) {
 	}
 
 	background(t, 1, func(int) error { return exec(b, "UPDATE posts SET round = round + 1 WHERE id IN (1, 200)") })
-	for range 30 {
+	for range testbed.Scale(10, 30) {
 		rows := n.Get("posts/1?limit=500&consistency=strong").Rows
 		require.True(t, n.Get("posts/1?where=at.eq.1").Hit(), "an entry that keeps changing is still read from Redis")
 		require.Len(t, rows, 200)

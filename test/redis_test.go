@@ -18,7 +18,11 @@ import (
 func TestEveryTopologyWithTLSAndACLs(t *testing.T) {
 	t.Parallel()
 	for _, topology := range []testbed.Topology{testbed.Standalone, testbed.Sentinel, testbed.Cluster} {
-		for name, valkey := range map[string]bool{"redis": false, "valkey": true} {
+		flavors := map[string]bool{"redis": false, "valkey": true}
+		if testbed.Scale(true, false) {
+			delete(flavors, map[bool]string{true: "redis", false: "valkey"}[topology == testbed.Standalone])
+		}
+		for name, valkey := range flavors {
 			t.Run(name+" "+string(topology), func(t *testing.T) {
 				b := testbed.NewShop(t, smallShop, testbed.WithKafka, testbed.OwnRedisGroup(testbed.RedisGroup{Topology: topology, Valkey: valkey, Secured: true}))
 				n := b.Start()
@@ -71,7 +75,11 @@ func refusedSections(b *testbed.Bed) {
 func TestRedisFailoverThatLosesWrites(t *testing.T) {
 	t.Parallel()
 	for _, topology := range []testbed.Topology{testbed.Sentinel, testbed.Cluster} {
-		for name, signal := range map[string]syscall.Signal{"dead": syscall.SIGKILL, "frozen": syscall.SIGSTOP} {
+		faults := map[string]syscall.Signal{"dead": syscall.SIGKILL, "frozen": syscall.SIGSTOP}
+		if testbed.Scale(true, false) {
+			delete(faults, map[bool]string{true: "dead", false: "frozen"}[topology == testbed.Sentinel])
+		}
+		for name, signal := range faults {
 			t.Run(string(topology)+" "+name, func(t *testing.T) {
 				b := testbed.NewShop(t, smallShop, testbed.WithKafka, testbed.OwnRedisGroup(testbed.RedisGroup{Topology: topology}))
 				n, primary := b.Start(), b.Group.Nodes[0]
@@ -148,7 +156,11 @@ func TestRedisAtMaxMemory(t *testing.T) {
 		})
 	}
 	followsWrites(n, 1)
-	for _, policy := range []string{"noeviction", "allkeys-lru", "allkeys-lfu", "allkeys-lrm", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-lrm", "volatile-random", "volatile-ttl"} {
+	policies := []string{
+		"noeviction", "allkeys-random", "volatile-lru",
+		"allkeys-lru", "allkeys-lfu", "allkeys-lrm", "volatile-lfu", "volatile-lrm", "volatile-random", "volatile-ttl",
+	}
+	for _, policy := range policies[:testbed.Scale(3, len(policies))] {
 		require.NoError(t, cache.Do(t.Context(), "FLUSHALL", "SYNC").Err())
 		b.Sync()
 		limit := used() + room

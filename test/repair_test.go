@@ -47,7 +47,7 @@ func entries(b *testbed.Bed) map[string]string {
 
 func TestOnePassRepairsAThousandFaults(t *testing.T) {
 	const each = 1000 / 20
-	testbed.BothLogs(t, func(t *testing.T, log testbed.Option) {
+	testbed.BothLogsWhenFull(t, func(t *testing.T, log testbed.Option) {
 		b := testbed.NewShop(t, shop.Size{Users: 1000, OrdersEach: 6, Merchants: 1000}, log)
 		b.Settings["views"] += "\n  short: {kind: list, table: orders, key: user_id, order_by: created_at, keep: 3, columns: [id, address]}"
 		n := b.Start()

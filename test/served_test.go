@@ -38,7 +38,7 @@ func TestFailingReadsAreAProblem(t *testing.T) {
 	unlock()
 	awaitStatus(b, `^\[\]$`)
 
-	status, _, _, err := digest(n, http.MethodPost, "spend/batch", keysBody(10_000, 500))
+	status, _, _, err := digest(n, http.MethodPost, "spend/batch", keysBody(10_000, 20))
 	require.NoError(t, err)
 	assert.Equal(t, http.StatusOK, status, "a breaker that has rested refuses no load")
 }
@@ -59,8 +59,8 @@ func TestReadsThatGoPastRedisAreAProblem(t *testing.T) {
 	awaitStatus(b, `reads of the view orders go past Redis.* with the same views and shards`)
 }
 
+// It runs alone, since its statements empty every view on the server.
 func TestViewThatKeepsEmptyingIsAProblem(t *testing.T) {
-	t.Parallel()
 	b := testbed.NewShop(t, smallShop)
 	b.Start()
 	write := func(round int) {

@@ -223,6 +223,15 @@ func BothLogs(t *testing.T, test func(t *testing.T, log Option)) {
 	t.Run("embedded", func(t *testing.T) { test(t, func(*Bed) {}) })
 }
 
+// BothLogsWhenFull is BothLogs for a slow test whose subject is not the log. At small sizes it runs only on Kafka.
+func BothLogsWhenFull(t *testing.T, test func(t *testing.T, log Option)) {
+	if Scale(false, true) {
+		BothLogs(t, test)
+		return
+	}
+	test(t, WithKafka)
+}
+
 // With returns the bed with one section changed, for a node that differs from the others.
 func (b *Bed) With(section, value string) *Bed {
 	changed := *b
