@@ -1,5 +1,5 @@
 VERSION ?= 0.1.0-dev
-LINTER := 2.12.2
+LINTER := 2.16.0
 GOOS ?= $(shell go env GOOS)
 GOARCH ?= $(shell go env GOARCH)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/freshet
@@ -19,7 +19,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
 
 tools:
-	@command -v go >/dev/null || { echo "Go is not on PATH; get Go 1.26 or later from https://go.dev/dl" >&2; exit 1; }
+	@command -v go >/dev/null || { echo "Go is not on PATH; get Go 1.27 or later from https://go.dev/dl" >&2; exit 1; }
 
 build: tools ## Build bin/freshet
 	go build -o bin/freshet ./cmd/freshet
@@ -60,8 +60,7 @@ lint: tools $(LINT) ## Check types, style and go.mod
 	$(LINT) run
 
 $(LINT):
-	micromamba create --yes --quiet --no-rc --root-prefix $(CACHE)/mamba --prefix $(CACHE)/golangci-lint-$(LINTER) \
-		--override-channels --channel conda-forge golangci-lint=$(LINTER)
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER)
 
 vulnerabilities: tools ## Look up known vulnerabilities in the code that is called; needs the internet
 	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...

@@ -198,7 +198,7 @@ func BenchmarkLatency(b *testing.B) {
 		resume, client := servers.Suspend(n.Process), &fasthttp.HostClient{Addr: strings.TrimPrefix(n.API, "http://")}
 		return func() (p50, p99 measure) {
 			resume()
-			defer servers.Suspend(n.Process)
+			defer func() { resume = servers.Suspend(n.Process) }()
 			n.Ready().Sync()
 			return probe(b, bed, func(mark []byte) {
 				for body, began := []byte{}, time.Now(); !bytes.Contains(body, mark); {
@@ -219,7 +219,7 @@ func BenchmarkLatency(b *testing.B) {
 	testbed.Eventually(b, func() error { records, err = consumer.ConsumePartition(topic, 0, sarama.OffsetNewest); return err })
 	defer records.AsyncClose()
 	consumed := func() (p50, p99 measure) {
-		defer servers.Suspend(process)
+		defer func() { servers.Suspend(process) }()
 		return probe(b, bed, func(mark []byte) {
 			for record := range records.Messages() {
 				if bytes.Contains(record.Value, mark) {

@@ -81,7 +81,7 @@ func (c *counter) recall(request store.Request) (verdict, bool) {
 	if _, won := c.winners[maphash.String(c.seed, request.Key)]; won || !time.Now().Before(c.refuseUntil) {
 		return verdict{}, false
 	}
-	v := verdict{Stock: c.stock, Reservation: store.Reservation{Status: store.Unknown}}
+	v := verdict{Stock: c.stock, Status: store.Unknown}
 	if request.Wish == store.Buy {
 		v.Status = store.SoldOut
 		if !c.stock.Started {

@@ -7,7 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/go-json-experiment/json"
+	"encoding/json/v2"
+
 	"github.com/valyala/fasthttp"
 
 	"freshet/internal/listener"
@@ -128,7 +129,7 @@ func parsePurchase(http *fasthttp.RequestCtx) (store.Request, error) {
 	if json.Unmarshal(http.PostBody(), &body, json.RejectUnknownMembers(true)) != nil {
 		return store.Request{}, listener.BadRequest(`the body must be {"user_id":"u1","quantity":1}`)
 	}
-	request := store.Request{Wish: store.Buy, Reservation: store.Reservation{User: body.User, Quantity: body.Quantity}}
+	request := store.Request{Wish: store.Buy, User: body.User, Quantity: body.Quantity}
 	if body.Quantity < 1 || body.Quantity > math.MaxUint32 {
 		return request, listener.BadRequest("quantity must be from 1 to 4294967295")
 	}

@@ -56,7 +56,7 @@ func TestTablesOfWrite(t *testing.T) {
 		"INSERT INTO mysql.a VALUES (1) ON DUPLICATE KEY UPDATE v = IF(1, hide(), 0)":                unknown,
 		"DELETE FROM mysql.a ORDER BY hide()":                                                        unknown,
 		`INSERT INTO mysql.a VALUES ('\', hide()) -- ')`:                                             unknown,
-		"SELECT mysql.hide()":                                                                        unknown,
+		"SELECT mysql.hide()": unknown,
 	} {
 		tables, complete := tablesOfWrite(text)
 		var names []string

@@ -51,7 +51,7 @@ type answer struct {
 
 func (a *API) answer(r *read, key view.Key) (found answer, err error) {
 	if token, absent := a.blooms.absent(r, key); absent {
-		found = answer{Rows: view.Rows{Complete: true}, token: token, outcome: filtered}
+		found = answer{Complete: true, token: token, outcome: filtered}
 	} else if found, err = a.readThrough(context.Background(), r, key); err != nil {
 		return answer{}, err
 	}

@@ -3,7 +3,7 @@ package repair
 import (
 	"slices"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"encoding/json/jsontext"
 
 	"freshet/internal/column"
 	"freshet/internal/view"

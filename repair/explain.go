@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"freshet/internal/fill"
-	"freshet/internal/source"
 	"freshet/internal/store"
 	"freshet/internal/view"
 )
@@ -48,7 +47,7 @@ func (w *Walker) Compare(ctx context.Context, v *view.View, key view.Key) (Compa
 		loaded, err := w.Filler.LoadAll(ctx, v, []view.Key{key})
 		asked := !errors.Is(err, fill.ErrDatabaseOff)
 		if !asked {
-			loaded = []*view.Loaded{{Rows: view.Rows{Complete: true}, Moment: source.Moment{Timeline: w.Source.Identity().Timeline}}}
+			loaded = []*view.Loaded{{Complete: true, Timeline: w.Source.Identity().Timeline}}
 		} else if err != nil {
 			return Comparison{}, err
 		}

@@ -56,11 +56,11 @@ func temporalForms() []string {
 		(SELECT COUNT(*) FROM (SELECT $a v FROM s WHERE k = :key) l JOIN (SELECT $b v FROM s WHERE k = :key) r USING (v)) |
 		(SELECT COUNT(*) FROM (SELECT $a v FROM s WHERE k = :key) l NATURAL JOIN (SELECT $b v FROM s WHERE k = :key) r) |
 		(SELECT MAX(v) m FROM (SELECT * FROM (SELECT $a v FROM s WHERE k = :key) i) o HAVING m < $b)`, " |")
-	for _, name := range strings.Fields(`date time timestamp year quarter month day dayofmonth dayofweek dayofyear weekday week yearweek
+	for name := range strings.FieldsSeq(`date time timestamp year quarter month day dayofmonth dayofweek dayofyear weekday week yearweek
 		hour second last_day to_days from_days to_seconds time_to_sec sec_to_time from_unixtime round floor abs hex json_array`) {
 		forms = append(forms, name+"($a)")
 	}
-	for _, name := range strings.Fields("ifnull nullif coalesce greatest least timestamp addtime subtime datediff timediff adddate field strcmp") {
+	for name := range strings.FieldsSeq("ifnull nullif coalesce greatest least timestamp addtime subtime datediff timediff adddate field strcmp") {
 		forms = append(forms, name+"($a, $b)")
 	}
 	for _, unit := range []string{"HOUR", "DAY", "DAY_HOUR", "WEEK", "MONTH", "YEAR_MONTH"} {

@@ -102,6 +102,6 @@ func (r *partitionReader) Close() {
 
 func closePartition(partition sarama.PartitionConsumer) {
 	partition.AsyncClose()
-	for range partition.Messages() { //nolint:revive // it closes only once drained
+	for range partition.Messages() { // it closes only once drained
 	}
 }

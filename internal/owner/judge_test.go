@@ -49,7 +49,7 @@ func TestJudge(t *testing.T) {
 		"MariaDB, own numbers run on":       {"0-1-9,", at(fresh, "2/b/3306", "0-1-7,0-2-99,0-1-7", true), detached, detached},
 		"MariaDB, same domain, unknown":     {"0-1-9,", at(known, "2/b/3306", "0-2-99,", false), unrelated, unrelated},
 	} {
-		owner := &record{claim: claim{Database: "shop", SalesDatabase: "shop", Server: "a", Run: "a/1", Addresses: []string{known}}, gtids: c.gtids}
+		owner := &record{Database: "shop", SalesDatabase: "shop", Server: "a", Run: "a/1", Addresses: []string{known}, gtids: c.gtids}
 		assert.Equal(t, c.alive, judge(owner, c.claimant, false), name)
 		assert.Equal(t, c.silent, judge(owner, c.claimant, true), name)
 	}
@@ -74,7 +74,7 @@ func TestAClaimKeepsItsAgeAndFewAddresses(t *testing.T) {
 	var last *record
 	var since int64
 	for i := range 100 {
-		c := claimant{database: "shop", addresses: []string{fmt.Sprint("host", i)}, Origin: source.Origin{Run: fmt.Sprint(i / 10)}}
+		c := claimant{database: "shop", addresses: []string{fmt.Sprint("host", i)}, Run: fmt.Sprint(i / 10)}
 		last = decodeRecord(c.succeed(last).encode(), "", 0)
 		if i == 0 {
 			since = last.Since

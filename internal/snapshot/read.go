@@ -7,10 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
+	"encoding/json/v2"
 
 	"freshet/internal/framelog"
-	"freshet/internal/source"
 	"freshet/internal/store"
 	"freshet/internal/view"
 )
@@ -72,9 +71,8 @@ func (p *parser) begin(line string) error {
 	if err := json.Unmarshal([]byte(line), &h); err != nil || h.Rows < 0 || h.Rows > view.MaxRows {
 		return errors.New("an entry has no header")
 	}
-	p.rowsLeft, p.entry = h.Rows, store.Saved{ViewID: h.View, KeyID: h.Key, KeyText: h.Text, Keep: h.Keep, Loaded: view.Loaded{
-		Rows:   view.Rows{Rows: make([]view.Row, 0, h.Rows), Complete: h.Complete},
-		Moment: source.Moment{Timeline: h.Timeline, Lo: h.Lo, Hi: h.Hi, At: time.UnixMicro(h.LoadedAt), Doubtful: h.Doubtful},
-	}}
+	p.rowsLeft, p.entry = h.Rows, store.Saved{ViewID: h.View, KeyID: h.Key, KeyText: h.Text, Keep: h.Keep,
+		Rows:     view.Rows{Rows: make([]view.Row, 0, h.Rows), Complete: h.Complete},
+		Timeline: h.Timeline, Lo: h.Lo, Hi: h.Hi, At: time.UnixMicro(h.LoadedAt), Doubtful: h.Doubtful}
 	return nil
 }

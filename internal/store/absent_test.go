@@ -15,7 +15,6 @@ import (
 	"freshet/internal/frame"
 	"freshet/internal/position"
 	"freshet/internal/servers"
-	"freshet/internal/source"
 	"freshet/internal/store"
 	"freshet/internal/testbed"
 	"freshet/internal/view"
@@ -56,7 +55,7 @@ func (s *firstShard) load(v *view.View, key int, need store.Need, rows ...view.R
 	lease := store.NewLease(v, keyOf(key), "t")
 	loaded := view.Loaded{
 		Rows: view.Rows{Rows: rows, Complete: true}, Unfounded: len(rows) == 1 && rows[0] == noTotals,
-		Moment: source.Moment{Timeline: "t", Lo: s.cursor, Hi: s.cursor, At: time.Now()},
+		Timeline: "t", Lo: s.cursor, Hi: s.cursor, At: time.Now(),
 	}
 	testbed.Eventually(s.t, func() error {
 		_, err := s.store.Acquire(s.t.Context(), lease, need, time.Hour)

@@ -13,7 +13,6 @@ import (
 	"freshet/internal/config"
 	"freshet/internal/frame"
 	"freshet/internal/servers"
-	"freshet/internal/source"
 	"freshet/internal/store"
 	"freshet/internal/testbed"
 	"freshet/internal/view"
@@ -62,7 +61,7 @@ func everyScript(t *testing.T, st *store.Store, call func(func() (any, error)) a
 			return nil, err
 		})
 	}
-	loaded := view.Loaded{Rows: view.Rows{Rows: []view.Row{"1 {}"}, Complete: true}, Moment: source.Moment{Timeline: "t", Lo: 1, Hi: 1, At: loadedAt}}
+	loaded := view.Loaded{Rows: view.Rows{Rows: []view.Row{"1 {}"}, Complete: true}, Timeline: "t", Lo: 1, Hi: 1, At: loadedAt}
 	lease, member, candidate := store.NewLease(list, key, "t"), st.Join(8), st.NewCandidate("plan")
 
 	apply(0, frame.Frame{To: 1})

@@ -6,7 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json"
+	"encoding/json/v2"
+
 	"github.com/redis/go-redis/v9"
 
 	"freshet/internal/health"

@@ -8,7 +8,6 @@ import (
 
 	"freshet/internal/config"
 	"freshet/internal/position"
-	"freshet/internal/source"
 	"freshet/internal/view"
 )
 
@@ -124,6 +123,6 @@ func (e *Saved) appendArgs(args []any, notBefore time.Time) []any {
 
 // Release ends the lease without a load.
 func (s *Store) Release(ctx context.Context, lease *Lease) error {
-	_, err := s.Install(ctx, lease, &view.Loaded{Moment: source.Moment{At: time.Now()}}, time.Time{})
+	_, err := s.Install(ctx, lease, &view.Loaded{At: time.Now()}, time.Time{})
 	return err
 }

@@ -10,7 +10,6 @@ import (
 	"freshet/internal/config"
 	"freshet/internal/frame"
 	"freshet/internal/position"
-	"freshet/internal/source"
 	"freshet/internal/view"
 )
 
@@ -95,8 +94,8 @@ func (t *timeline) rows(v *view.View, key, at int) (rows []view.Row) {
 func (t *timeline) load(v *view.View, key, lo, at, hi int, when time.Time) *view.Loaded {
 	rows := t.rows(v, key, at)
 	return &view.Loaded{
-		Rows:   view.Rows{Rows: rows[:min(len(rows), v.Keep)], Complete: len(rows) <= v.Keep},
-		Moment: source.Moment{Timeline: t.id, Lo: position.Position(lo), Hi: position.Position(hi), At: when},
+		Rows:     view.Rows{Rows: rows[:min(len(rows), v.Keep)], Complete: len(rows) <= v.Keep},
+		Timeline: t.id, Lo: position.Position(lo), Hi: position.Position(hi), At: when,
 	}
 }
 

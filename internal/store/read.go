@@ -239,7 +239,7 @@ func parseHeader(header, epoch string) *Entry {
 		}
 	}
 	entry := &Entry{
-		Rows: view.Rows{Complete: numbers[3] == 1}, Lo: position.Position(numbers[0]), Hi: position.Position(numbers[1]),
+		Complete: numbers[3] == 1, Lo: position.Position(numbers[0]), Hi: position.Position(numbers[1]),
 		Hidden: numbers[4] == 1, LoadedAt: time.UnixMicro(numbers[5]), KeyText: fields[11],
 	}
 	if numbers[6] != 0 {

@@ -146,7 +146,7 @@ func (s *Store) ServeSale(ctx context.Context, id uint64, caller Caller, request
 		return Served{}, ErrSaleUnready
 	}
 	served := Served{
-		Stock:     Stock{Total: reply[0].(int64), Allocated: reply[1].(int64), Started: reply[2] == int64(1)},
+		Total: reply[0].(int64), Allocated: reply[1].(int64), Started: reply[2] == int64(1),
 		Queued:    reply[3] != int64(0),
 		RefuseFor: time.Duration(reply[4].(int64)) * time.Millisecond,
 		Build:     reply[5].(string),

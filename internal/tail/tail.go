@@ -6,7 +6,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"encoding/json/jsontext"
 
 	"freshet/internal/frame"
 	"freshet/internal/framelog"

@@ -37,7 +37,7 @@ type Loaded struct {
 	limit, bytes int
 }
 
-func newLoaded(limit int) *Loaded { return &Loaded{Rows: Rows{Complete: true}, limit: limit} }
+func newLoaded(limit int) *Loaded { return &Loaded{Complete: true, limit: limit} }
 
 // MayHold is asked after each row whether a load may hold so many bytes in all. If not, the load fails with source.ErrOverflow.
 type MayHold func(bytes int) bool
