@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -111,9 +112,12 @@ func TestTwoDatabasesThatStartTogetherOnOneTopic(t *testing.T) {
 		}
 		return winner != nil
 	})
-	testbed.Until(t, "the other's frames are past", func() bool {
-		_, _, status := winner.Run("status")
-		return status == 0
+	testbed.Eventually(t, func() error { // once the other's frames are past
+		// They may have emptied the cache often enough to be a problem for a minute.
+		if stdout, stderr, status := winner.Run("status"); status != 0 && !strings.Contains(stdout, "keeps being emptied") {
+			return errors.New(stdout + stderr)
+		}
+		return nil
 	})
 	winner.Exec(newOrder(1))
 	winner.Converged("orders/1", ordersOf(1, 20))

@@ -79,8 +79,12 @@ func (m *slotMove) failOver(primary *servers.Redis) (promoted *servers.Redis) {
 	primary.Stop(syscall.SIGKILL)
 	testbed.Until(m.t, "the replica has taken over", func() bool { return m.group.Promoted(promoted) })
 	require.NoError(m.t, primary.Start(m.t.Context()))
-	m.group.Heal()
 	id := m.do(promoted, "CLUSTER", "MYID").(string)
+	testbed.Eventually(m.t, func() error { // after a move, Redis can leave the old primary as one with no slots
+		_ = primary.Client.FlushAll(m.t.Context()).Err() // which a replica refuses
+		return primary.Client.ClusterReplicate(m.t.Context(), id).Err()
+	})
+	m.group.Heal()
 	for _, node := range m.group.Nodes {
 		testbed.Until(m.t, "every node knows", func() bool {
 			return slices.ContainsFunc(strings.Split(m.do(node, "CLUSTER", "NODES").(string), "\n"), func(line string) bool {
