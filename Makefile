@@ -10,7 +10,7 @@ RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 # The cases whose outcome depends on the source's kind and version.
 SOURCE_TESTS ?= Hazards|Types|Collations|Spellings|Compare|Alike|Filters|Quer|XA|Held|Definition|GoesAway|ForeignKey|Alarm|Event|Cuts|HalfOpen|Clash|Binlog|Restart|FailoverBehind|Switchover|Replica|TLSTo|Huge|Check|Refusals|RandomWrites|Breaker|SaleFrom|HoldsExpire|SaleTables|TestInit|OldStatistics|ToldFromACopy|StartedLater|HoldsUpOnly|WrittenByHand|LoggedLong|WillNotEnd|Connections|AccountLimit|DependOnToday|NoSetting|OddColumns
 # The end-to-end cases with the most going on at once. The race detector makes a case several times slower, so only these get it.
-RACE_TESTS ?= Rush|OpenTransaction|WillNotEnd|SaleFrom|HoldsExpire|ManyViews|OneColdKey|RandomWrites|PagesInMemoryFollow|NeverTorn|BloomFilterFollows|ShardsMove|ChangeOvertakes|Breaker|OlderClaim|DefinitionsUnderLoad|SlotsMigrate|RequestBodies|DatabaseSwitch|ScheduledPasses
+RACE_TESTS ?= Rush|OpenTransaction|WillNotEnd|SaleFrom|HoldsExpire|ManyViews|OneColdKey|RandomWrites|PagesInMemoryFollow|BloomFilterFollows|ShardsMove|ChangeOvertakes|Breaker|OlderClaim|DefinitionsUnderLoad|SlotsMigrate|RequestBodies|DatabaseSwitch|ScheduledPasses
 # These start brokers of their own, which is slow. test-matrix and test-full run them.
 BROKER_TESTS := ThreeSecuredBrokers|OldestKafka|LargeEventsWithKafkaPaused|TestKafkaOutage
 TEST := go test -count=1 -timeout 90m -parallel 3

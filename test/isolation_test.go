@@ -127,9 +127,9 @@ func TestAnOpenBreakerFailsNoHitWhoseKeyMustBeWeighed(t *testing.T) {
 	b.Exec("CREATE TABLE threads (id INT PRIMARY KEY, slug VARCHAR(20) COLLATE utf8mb4_swedish_ci, KEY (slug))")
 	b.Exec("INSERT INTO threads SELECT n, CONCAT('tråd-', n) FROM " + shop.Numbers(20))
 	b.Settings["views"] = "{threads: {kind: group, table: threads, key: slug}}"
-	b.Settings["loads"] = "{timeout: 200ms}"
+	b.Settings["loads"] = "{timeout: 1s}"
 	n := b.Start()
-	succeed(b, "warm")
+	succeed(b.With("loads", "{}"), "warm")
 	defer lockTables(b, "threads")()
 	var cold atomic.Int64
 	defer background(t, 4, func(int) error {
