@@ -28,6 +28,9 @@ const (
 	// A sum that takes slowSum or more is worth sharing among more buyers, who get up to longestGather to arrive.
 	slowSum       = 2 * time.Millisecond
 	longestGather = 50 * time.Millisecond
+	// The queue is looked at up to so many times meanwhile.
+	gatherLooks      = 10
+	leastGatherPause = 500 * time.Microsecond
 )
 
 // sale is what the settler knows of one sale. It has a goroutine of its own for as long as it has work,
@@ -261,9 +264,24 @@ func (s *sale) publish(t *transaction) error {
 	if c, found := s.counters.Peek(s.id); found {
 		c.announce(t.decided())
 	}
-	if err != nil || t.summing < slowSum || len(s.backlog.Queue) == 0 || len(s.backlog.Queue) == store.QueueAtOnce {
+	if err != nil || t.summing < slowSum {
 		return err
 	}
-	_ = health.Pause(s.ctx, min(t.summing/2, longestGather))
-	return s.vouch(store.Settlement{})
+	return s.gather(len(t.added)+len(s.backlog.Queue), min(t.summing, longestGather))
+}
+
+// gather waits a moment for as many buyers as were there a moment ago. Otherwise the first to arrive would get a slow sum to itself.
+func (s *sale) gather(buyers int, patience time.Duration) error {
+	giveUpAt := time.Now().Add(patience)
+	for buyers > 1 && len(s.backlog.Queue) < min(buyers, store.QueueAtOnce) && time.Now().Before(giveUpAt) {
+		err := health.Pause(s.ctx, max(leastGatherPause, patience/gatherLooks))
+		if err != nil {
+			return err
+		}
+		err = s.vouch(store.Settlement{})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
