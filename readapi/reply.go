@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"io"
 	"strconv"
+	"sync"
 
 	"github.com/valyala/fasthttp"
 
@@ -27,6 +28,8 @@ var outcomes = [...]struct{ name, status string }{
 }
 
 const (
+	// A connection keeps its own buffer while it is idle, so replies with more rows than this borrow one.
+	largestKeptBytes = 8 << 10
 	// Replies with more rows than this are sent as they are encoded, so that they need no copy.
 	largestBufferedBytes = 256 << 10
 	streamBufferBytes    = 32 << 10
@@ -53,14 +56,35 @@ func (r *reply) send(request *fasthttp.RequestCtx, held *room) {
 	if r.outcome == graced {
 		request.Response.Header.Set(fasthttp.HeaderAge, strconv.Itoa(int(r.age.Seconds())))
 	}
-	if max(held.used, r.Size()) > largestBufferedBytes {
+	switch size := max(held.used, r.Size()); {
+	case size > largestBufferedBytes:
 		r.stream(request, held)
-		return
+	case size > largestKeptBytes:
+		held.shrink()
+		body := &borrowedBody{Buffer: bodyBuffers.Get().(*bytes.Buffer), held: held}
+		r.encode(body.Buffer)
+		request.SetBodyStream(body, body.Len())
+	default:
+		body := bytes.NewBuffer(request.Response.SwapBody(nil)[:0])
+		r.encode(body)
+		request.Response.SwapBody(body.Bytes())
+		held.release()
 	}
-	body := bytes.NewBuffer(request.Response.SwapBody(nil)[:0])
-	r.encode(body)
-	request.Response.SwapBody(body.Bytes())
-	held.release()
+}
+
+var bodyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// borrowedBody counts against the memory for reads until the server closes it, which it does however the reply ends.
+type borrowedBody struct {
+	*bytes.Buffer
+	held *room
+}
+
+func (b *borrowedBody) Close() error {
+	b.Reset()
+	bodyBuffers.Put(b.Buffer)
+	b.held.release()
+	return nil
 }
 
 func (r reply) stream(request *fasthttp.RequestCtx, held *room) {

@@ -1,9 +1,11 @@
 package test
 
 import (
+	"bufio"
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -150,6 +152,23 @@ func TestManyBatchesAtOnce(t *testing.T) {
 		return err
 	})
 	requireModest(t, n, fmt.Sprintf("%d batches of 1,000 keys of 2 KB", batches))
+}
+
+func TestIdleConnectionsKeepNoReplies(t *testing.T) {
+	n := newArchive(t, 1, 200, 1).Spawn("run").Ready()
+	connections := testbed.Scale(1500, 5000)
+	for range connections {
+		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(n.API, "http://"))
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		_, err = io.WriteString(conn, "GET /v1/views/files/1 HTTP/1.1\r\nHost: test\r\n\r\n")
+		require.NoError(t, err)
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		require.NoError(t, err)
+		require.Greater(t, response.ContentLength, int64(200_000))
+		require.NoError(t, response.Body.Close())
+	}
+	requireModest(t, n, fmt.Sprintf("%d connections that have each read 200 KB", connections))
 }
 
 // A page that is put together from pieces must be of one moment, whatever is written meanwhile.

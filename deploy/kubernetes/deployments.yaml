@@ -52,7 +52,7 @@ spec:
           args: [run, --roles, api, --log-json]
           resources:
             requests: { cpu: 500m, memory: 256Mi }
-            limits: { memory: 1536Mi } # 350 MB, twice memory_mb, and 64 KB for each of the 16,384 connections that it accepts
+            limits: { memory: 3Gi } # 350 MB, twice memory_mb, and up to 160 KB for each of the 16,384 connections that it accepts
 ---
 apiVersion: apps/v1
 kind: Deployment
