@@ -11,8 +11,8 @@ RACE ?= $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 SOURCE_TESTS ?= Hazards|Types|Collations|Spellings|Compare|Alike|Filters|Quer|XA|Held|Definition|GoesAway|ForeignKey|Alarm|Event|Cuts|HalfOpen|Clash|Binlog|Restart|FailoverBehind|Switchover|Replica|TLSTo|Huge|Check|Refusals|RandomWrites|Breaker|SaleFrom|HoldsExpire|SaleTables|TestInit|OldStatistics|ToldFromACopy|StartedLater|HoldsUpOnly|WrittenByHand|LoggedLong|WillNotEnd|Connections|AccountLimit|DependOnToday|NoSetting|OddColumns
 # The end-to-end cases with the most going on at once. The race detector makes a case several times slower, so only these get it.
 RACE_TESTS ?= Rush|OpenTransaction|WillNotEnd|SaleFrom|HoldsExpire|ManyViews|OneColdKey|RandomWrites|PagesInMemoryFollow|BloomFilterFollows|ShardsMove|ChangeOvertakes|Breaker|OlderClaim|DefinitionsUnderLoad|SlotsMigrate|RequestBodies|DatabaseSwitch|ScheduledPasses
-# These start brokers of their own, which is slow. test-matrix and test-full run them.
-BROKER_TESTS := ThreeSecuredBrokers|OldestKafka|LargeEventsWithKafkaPaused|TestKafkaOutage
+# These start brokers of their own, or write very much. test-matrix and test-full run them.
+SLOW_TESTS := ThreeSecuredBrokers|OldestKafka|LargeEventsWithKafkaPaused|TestKafkaOutage|EditsWithKafkaDown|HugeTransaction|HeavyWrites|TwoIngestsAtOnce
 TEST := go test -count=1 -timeout 90m -parallel 3
 
 .PHONY: help build demo test test-plain test-raced test-source test-deploy test-matrix test-full chaos lint vulnerabilities fuzz bench dist tools
@@ -35,7 +35,7 @@ test: tools ## Run the tests on MySQL 8.4, Kafka and Redis
 	$(TEST) ./chaos
 
 test-plain:
-	$(TEST) ./test -skip '$(RACE_TESTS)|$(BROKER_TESTS)'
+	$(TEST) ./test -skip '$(RACE_TESTS)|$(SLOW_TESTS)'
 
 test-raced:
 	@test -n "$(RACE)" || echo "No C compiler was found, so the race detector is off; install gcc to turn it on." >&2
@@ -48,8 +48,8 @@ test-source: tools ## Run the source's cases on SOURCE=8.0.33, 9.6.0 or mariadb
 test-deploy: tools ## Test the dashboard and the deployment files; needs chromium and promtool
 	$(TEST) ./browser ./deploy
 
-test-matrix: test ## Also run them on other brokers, MySQL 8.0, MySQL 9.6 and MariaDB
-	$(TEST) ./test -run '$(BROKER_TESTS)'
+test-matrix: test ## Also run the slowest cases, and the source's on MySQL 8.0, MySQL 9.6 and MariaDB
+	$(TEST) ./test -run '$(SLOW_TESTS)'
 	for source in 8.0.33 9.6.0 mariadb; do $(MAKE) test-source SOURCE=$$source || exit; done
 
 test-full: tools ## Run the tests at full size, without the race detector
