@@ -132,8 +132,9 @@ func copyOf(b *testbed.Bed) *testbed.Bed {
 	data := filepath.Join(server.Dir, "data")
 	require.NoError(b.T, os.RemoveAll(data))
 	require.NoError(b.T, os.CopyFS(data, os.DirFS(filepath.Join(b.MySQL.Dir, "data"))))
-	require.NoError(b.T, server.Start(b.T.Context()))
-	require.NoError(b.T, b.MySQL.Start(b.T.Context()))
+	together(b.T.(*testing.T), 2, func(i int) error { // in one second, so that not even the time tells them apart
+		return []*servers.MySQL{server, b.MySQL}[i].Start(b.T.Context())
+	})
 	return b.On(server)
 }
 

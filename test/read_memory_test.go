@@ -27,9 +27,9 @@ func newArchive(t *testing.T, largeKeys, rowsEach, smallKeys int, options ...tes
 	b := testbed.New(t, options...)
 	b.Exec("CREATE TABLE files (id INT PRIMARY KEY, box INT, body TEXT, KEY (box))")
 	for box := 1; box <= largeKeys; box++ {
-		b.Exec("SET sql_log_bin = 0; INSERT INTO files SELECT ? + n, ?, REPEAT(MD5(n), 31) FROM "+shop.Numbers(rowsEach), box*100_000, box)
+		b.Exec("SET sql_log_bin = 0; INSERT INTO files SELECT ? + n, ?, REPEAT(LEFT(SHA2(n, 256), 32), 31) FROM "+shop.Numbers(rowsEach), box*100_000, box)
 	}
-	b.Exec("SET sql_log_bin = 0; INSERT INTO files SELECT n, 1000 + n, REPEAT(MD5(n), 60) FROM " + shop.Numbers(smallKeys))
+	b.Exec("SET sql_log_bin = 0; INSERT INTO files SELECT n, 1000 + n, REPEAT(LEFT(SHA2(n, 256), 32), 60) FROM " + shop.Numbers(smallKeys))
 	b.Settings["views"] = "{files: {kind: group, table: files, key: box}, file: {kind: group, table: files, key: id}}"
 	b.Settings["memory_mb"] = "64"
 	b.Settings["loads"] = "{timeout: 30s}"

@@ -35,7 +35,7 @@ func (s *Source) origin() *probe {
 // OriginRun is Origin's Run, cheaply.
 func (s *Source) OriginRun() string {
 	if found := s.origin(); found != nil {
-		return found.run
+		return found.process
 	}
 	return ""
 }
@@ -48,7 +48,7 @@ func (s *Source) Origin() Origin {
 	}
 	stops := found.count("com_replica_stop") + found.count("com_stop_slave") + found.count("com_stop_all_slaves")
 	return Origin{
-		Server: found.run[:max(0, strings.LastIndexByte(found.run, '/'))], Run: found.run, GTIDs: found.gtids,
+		Server: found.run[:max(0, strings.LastIndexByte(found.run, '/'))], Run: found.process, GTIDs: found.gtids,
 		// A promotion may remove the channel, but it has to stop it first.
 		Replicated: stops > 0 || len(found.channels) > 0 || found.applies() || found.inGroup() || found.hasGalera(),
 		Answering:  time.Since(found.at) < probeOverdue,

@@ -23,6 +23,8 @@ type probe struct {
 	at                           time.Time
 	run, version, account, gtids string
 	foldsNames, encrypted        bool
+	// process is the run with the server's place. A copy of its files that starts in the same second has the same run.
+	process string
 }
 
 func isMariaDB(version string) bool { return strings.Contains(version, "MariaDB") }
@@ -31,7 +33,8 @@ func probeServer(ctx context.Context, conn *sql.Conn) (*probe, error) {
 	p := &probe{at: time.Now()}
 	results := send(ctx, conn,
 		"SELECT "+currentRun+", VERSION(), CURRENT_USER(), @@lower_case_table_names"+
-			" /*!80000 , @@global.gtid_executed */ /*M! , CONCAT(@@global.gtid_binlog_state, ',', @@global.gtid_slave_pos) */",
+			" /*!80000 , @@global.gtid_executed */ /*M! , CONCAT(@@global.gtid_binlog_state, ',', @@global.gtid_slave_pos) */"+
+			", CONCAT_WS('/', @@hostname, @@port, CRC32(@@datadir))",
 		"SHOW STATUS LIKE 'Ssl_cipher'", readTopologyStatus, readTopologyVariables)
 	server := results.first()
 	p.encrypted = results.first().at(1) != ""
@@ -41,6 +44,7 @@ func probeServer(ctx context.Context, conn *sql.Conn) (*probe, error) {
 		return nil, err
 	}
 	p.run, p.version, p.account = server.at(0), server.at(1), quoteAccount(server.at(2))
+	p.process = p.run + "@" + server.at(5)
 	p.foldsNames, p.gtids = server.at(3) != "0", server.at(4)
 	return p, p.readChannels(ctx, conn)
 }
