@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/cenkalti/backoff/v4"
 
 	"freshet/internal/config"
 	"freshet/internal/health"
@@ -119,6 +120,9 @@ func (k *Kafka) createTopics(client sarama.Client) error {
 					"max.message.bytes": new(strconv.Itoa(2 * maxRecordBytes)), "min.insync.replicas": new(strconv.Itoa(max(1, replicas-1))),
 				},
 			}, false)
+			if err == nil || errors.Is(err, sarama.ErrTopicAlreadyExists) { // the brokers hear of it a moment later
+				err = retryBriefly(func() error { return client.RefreshMetadata(topic) })
+			}
 		case !errors.Is(existing[0].Err, sarama.ErrNoError):
 			err = existing[0].Err
 		case topic != k.deadLetters && len(existing[0].Partitions) != partitions:
@@ -127,11 +131,17 @@ func (k *Kafka) createTopics(client sarama.Client) error {
 				Fix:   "delete the topic; Freshet creates it again",
 			}
 		}
-		if err != nil && !errors.Is(err, sarama.ErrTopicAlreadyExists) {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// retryBriefly is for the moment that Kafka takes to settle a new topic.
+func retryBriefly(attempt func() error) error {
+	const pause, retries = 50 * time.Millisecond, 20
+	return backoff.Retry(attempt, backoff.WithMaxRetries(backoff.NewConstantBackOff(pause), retries))
 }
 
 // Append fails as a whole if any record does.

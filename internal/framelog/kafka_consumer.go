@@ -2,9 +2,11 @@ package framelog
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/cenkalti/backoff/v4"
 
 	"freshet/internal/frame"
 )
@@ -87,10 +89,18 @@ func (c *consumer) opener(shard int, done func(int64)) Opener {
 	}
 }
 
+// span waits a moment for a partition that has no leader yet, as when its topic has just been created.
 func (c *consumer) span(topic string, partition int) (oldest, end int64, err error) {
-	if oldest, err = c.client.GetOffset(topic, int32(partition), sarama.OffsetOldest); err == nil {
-		end, err = c.client.GetOffset(topic, int32(partition), sarama.OffsetNewest)
-	}
+	err = retryBriefly(func() error {
+		oldest, err = c.client.GetOffset(topic, int32(partition), sarama.OffsetOldest)
+		if err == nil {
+			end, err = c.client.GetOffset(topic, int32(partition), sarama.OffsetNewest)
+		}
+		if errors.Is(err, sarama.ErrNotLeaderForPartition) || errors.Is(err, sarama.ErrLeaderNotAvailable) {
+			return err
+		}
+		return backoff.Permanent(err)
+	})
 	return oldest, end, err
 }
 
