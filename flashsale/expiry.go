@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"freshet/internal/health"
+	"freshet/internal/protocol"
 	"freshet/internal/store"
 )
 
@@ -28,7 +29,7 @@ const (
 type sweeper struct {
 	settler      *settler
 	dueAt        time.Time
-	epochSum     uint64
+	epochSum     protocol.Epoch
 	failingSince time.Time
 	// refusing are the sales with a hold that MySQL would not release. They end their own, so that no other waits.
 	refusing map[uint64]bool

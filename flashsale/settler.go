@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"freshet/internal/follow"
 	"freshet/internal/position"
+	"freshet/internal/protocol"
 	"freshet/internal/view"
 )
 
@@ -130,7 +130,7 @@ func (s *settler) dropIdleSales() {
 type watched struct {
 	// fresh means that the log would have shown each change. If it has missed some, an epoch differs.
 	fresh  bool
-	epochs [2]uint64
+	epochs [2]protocol.Epoch
 	upTo   position.Position
 }
 
@@ -154,7 +154,7 @@ func (s *settler) watchSale(id uint64) watched {
 }
 
 // watchReservations is watchSale for the reservations of all sales. Epochs only grow, so their sum changes with any of them.
-func (s *settler) watchReservations() (epochSum uint64, fresh bool) {
+func (s *settler) watchReservations() (epochSum protocol.Epoch, fresh bool) {
 	watch, err := s.Catalog.View(view.ReservationsWatch)
 	if err != nil {
 		return 0, false
@@ -169,6 +169,9 @@ func (s *settler) watchReservations() (epochSum uint64, fresh bool) {
 	return epochSum, true
 }
 
-func (s *settler) isFresh(shard follow.Progress) bool {
-	return shard.Epoch != 0 && shard.Timeline == s.Source.Identity().Timeline && time.Since(shard.FreshAt) < s.Config.MaxStaleness
+// isFresh reports whether the log would have shown any change that is older than max_staleness.
+func (s *settler) isFresh(shard protocol.Progress) bool {
+	evidence := shard.Evidence(protocol.Copy{}, shard.Epoch)
+	demand := protocol.Demand{Timeline: s.Source.Identity().Timeline, Now: time.Now(), MaxAge: s.Config.MaxStaleness}
+	return protocol.Decide(&evidence, &demand).Reason == protocol.Accepted
 }

@@ -9,6 +9,7 @@ import (
 	"freshet/internal/fill"
 	"freshet/internal/health"
 	"freshet/internal/listener"
+	"freshet/internal/reader"
 	"freshet/internal/source"
 	"freshet/internal/view"
 )
@@ -23,6 +24,12 @@ func tooLarge(detail string) *problem {
 func describe(err error) *problem {
 	if known, ok := errors.AsType[*problem](err); ok {
 		return known
+	}
+	if invalid, ok := errors.AsType[reader.Invalid](err); ok {
+		return &problem{Status: fasthttp.StatusBadRequest, Detail: invalid.Error()}
+	}
+	if large, ok := errors.AsType[reader.TooLarge](err); ok {
+		return tooLarge(large.Error())
 	}
 	if broken, ok := errors.AsType[*view.Broken](err); ok {
 		return &problem{Status: fasthttp.StatusServiceUnavailable, Detail: broken.Error()}
@@ -42,12 +49,6 @@ func describe(err error) *problem {
 	default:
 		return &problem{Status: fasthttp.StatusServiceUnavailable, Detail: fill.Cause(err)}
 	}
-}
-
-// isOnTheBoard reports whether status shows a failure's cause with no help from the reads that meet it.
-func isOnTheBoard(err error) bool {
-	_, broken := errors.AsType[*view.Broken](err)
-	return broken || errors.Is(err, source.ErrRefused) || errors.Is(err, view.ErrNotBound) || errors.Is(err, fill.ErrDatabaseOff)
 }
 
 // refuseMalformed answers what never became a request.

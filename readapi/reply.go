@@ -10,22 +10,9 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"freshet/internal/column"
+	"freshet/internal/reader"
 	"freshet/internal/view"
 )
-
-// Each outcome's name in metrics, and its Cache-Status (RFC 9211).
-var outcomes = [...]struct{ name, status string }{
-	filtered:   {"bloom", "freshet; hit; detail=bloom"},
-	remembered: {"hit", "freshet; hit"},
-	hit:        {"hit", "freshet; hit"},
-	graced:     {"stale_if_error", "freshet; hit; detail=stale"},
-	missed:     {"miss", "freshet; fwd=miss"},
-	stale:      {"stale", "freshet; fwd=stale"},
-	short:      {"partial", "freshet; fwd=partial"},
-	behind:     {"behind", "freshet; fwd=request"},
-	bypassed:   {"bypass", "freshet; fwd=bypass"},
-	failed:     {"error", ""},
-}
 
 const (
 	// A connection keeps its own buffer while it is idle, so replies with more rows than this borrow one.
@@ -35,13 +22,6 @@ const (
 	streamBufferBytes    = 32 << 10
 )
 
-// reply is one page or, if it has keys, a page for each.
-type reply struct {
-	answer
-	keys  []view.Key
-	pages []answer
-}
-
 // textWriter is a bytes.Buffer or a bufio.Writer. Only the second can fail, and its Flush then says so.
 type textWriter interface {
 	io.Writer
@@ -49,26 +29,26 @@ type textWriter interface {
 	AvailableBuffer() []byte
 }
 
-// send releases the room once the rows are no longer needed.
-func (r *reply) send(request *fasthttp.RequestCtx, held *room) {
+// send releases the result once its rows are no longer needed.
+func send(request *fasthttp.RequestCtx, result *reader.Result) {
 	request.SetContentType("application/json")
-	request.Response.Header.Set("Cache-Status", outcomes[r.outcome].status)
-	if r.outcome == graced {
-		request.Response.Header.Set(fasthttp.HeaderAge, strconv.Itoa(int(r.age.Seconds())))
+	request.Response.Header.Set("Cache-Status", result.Outcome.CacheStatus())
+	if result.Outcome == reader.StaleIfError {
+		request.Response.Header.Set(fasthttp.HeaderAge, strconv.Itoa(int(result.Age.Seconds())))
 	}
-	switch size := max(held.used, r.Size()); {
+	size := result.Bytes()
+	switch {
 	case size > largestBufferedBytes:
-		r.stream(request, held)
+		stream(request, *result)
 	case size > largestKeptBytes:
-		held.shrink()
-		body := &borrowedBody{Buffer: bodyBuffers.Get().(*bytes.Buffer), held: held}
-		r.encode(body.Buffer)
+		body := &borrowedBody{Buffer: bodyBuffers.Get().(*bytes.Buffer), result: *result}
+		encode(body.Buffer, result)
 		request.SetBodyStream(body, body.Len())
 	default:
 		body := bytes.NewBuffer(request.Response.SwapBody(nil)[:0])
-		r.encode(body)
+		encode(body, result)
 		request.Response.SwapBody(body.Bytes())
-		held.release()
+		result.Release()
 	}
 }
 
@@ -77,29 +57,28 @@ var bodyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 // borrowedBody counts against the memory for reads until the server closes it, which it does however the reply ends.
 type borrowedBody struct {
 	*bytes.Buffer
-	held *room
+	result reader.Result
 }
 
 func (b *borrowedBody) Close() error {
 	b.Reset()
 	bodyBuffers.Put(b.Buffer)
-	b.held.release()
+	b.result.Release()
 	return nil
 }
 
-func (r reply) stream(request *fasthttp.RequestCtx, held *room) {
-	held.shrink()
+func stream(request *fasthttp.RequestCtx, result reader.Result) {
 	var length byteCounter
 	out := bufio.NewWriterSize(&length, streamBufferBytes)
-	r.encode(out)
+	encode(out, &result)
 	_ = out.Flush() // counting cannot fail
 
-	reader, writer := io.Pipe()
-	request.SetBodyStream(reader, int(length)) // the server closes the reader, however the reply ends
+	body, writer := io.Pipe()
+	request.SetBodyStream(body, int(length)) // the server closes the body, however the reply ends
 	go func() {
-		defer held.release()
+		defer result.Release()
 		out.Reset(writer)
-		r.encode(out)
+		encode(out, &result)
 		writer.CloseWithError(out.Flush())
 	}()
 }
@@ -112,24 +91,24 @@ func (c *byteCounter) Write(text []byte) (int, error) {
 }
 
 //nolint:errcheck // see textWriter
-func (r *reply) encode(out textWriter) {
-	if r.keys == nil {
-		encodeRows(out, r.Rows)
+func encode(out textWriter, result *reader.Result) {
+	if result.Keys == nil {
+		encodeRows(out, result.Page)
 	} else {
 		out.WriteString(`{"results":{`)
-		for i, key := range r.keys {
+		for i, key := range result.Keys {
 			if i > 0 {
 				out.WriteString(",")
 			}
 			out.Write(column.AppendString(out.AvailableBuffer(), key.Text))
 			out.WriteString(":")
-			encodeRows(out, r.pages[i].Rows)
+			encodeRows(out, result.Answers[i].Page)
 			out.WriteString("}")
 		}
 		out.WriteString("}")
 	}
 	out.WriteString(`,"token":"`)
-	out.Write(r.token.Append(out.AvailableBuffer()))
+	out.Write(result.Token.Append(out.AvailableBuffer()))
 	out.WriteString("\"}\n")
 }
 

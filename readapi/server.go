@@ -1,4 +1,4 @@
-// Package readapi answers reads from Redis, and from MySQL within limits when Redis cannot.
+// Package readapi is the HTTP transport of the reader.
 package readapi
 
 import (
@@ -7,25 +7,21 @@ import (
 	"errors"
 	"io"
 	"log"
-	"log/slog"
 	"net"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/valyala/fasthttp"
 
-	"freshet/internal/config"
-	"freshet/internal/fill"
-	"freshet/internal/follow"
-	"freshet/internal/framelog"
 	"freshet/internal/health"
 	"freshet/internal/listener"
 	"freshet/internal/quota"
-	"freshet/internal/source"
-	"freshet/internal/store"
+	"freshet/internal/reader"
 	"freshet/internal/view"
 )
 
@@ -47,39 +43,25 @@ var openAPI []byte
 
 // API is the read API of one process.
 type API struct {
-	Config   *config.Config
-	Source   *source.Source
-	Catalog  *view.Catalog
-	Store    *store.Store
-	Gate     *fill.Gate
-	Filler   *fill.Filler
-	Follower *follow.Follower
-	Frames   framelog.Log
-	Board    *health.Board
-	Log      *slog.Logger
-	Registry prometheus.Registerer
+	reader.Parts
 	// Sales, if set, answers the paths below /v1/sales/.
 	Sales func(request *fasthttp.RequestCtx, path string) error
 
 	guard        listener.Guard
-	metrics      *metrics
-	blooms       *blooms
-	memory       *memory
-	sampler      *sampler
-	troubles     *troubles
-	readMemory   *quota.Pool
+	reader       *reader.Reader
+	refusals     *prometheus.CounterVec
 	bodyMemory   *quota.Pool
-	shared       *sharedPages
 	wasCacheable bool
 }
 
 // Run serves until ctx ends, then finishes the requests in progress.
 func (a API) Run(ctx context.Context, address net.Listener) error {
-	a.guard, a.troubles = listener.NewGuard(a.Config.API), newTroubles(a.Board, a.Catalog)
-	a.readMemory, a.bodyMemory = quota.New(readMemoryBytes), quota.New(bodyMemoryBytes)
-	a.shared = &sharedPages{pages: map[pageID]*sharedPage{}}
-	a.blooms, a.memory, a.sampler = newBlooms(&a), newMemory(&a), newSampler()
-	a.metrics = newMetrics(a.Registry, a.Catalog, a.memory.bytes)
+	a.guard = listener.NewGuard(a.Config.API)
+	a.reader = reader.New(a.Parts)
+	a.bodyMemory = quota.New(bodyMemoryBytes)
+	a.refusals = promauto.With(a.Registry).NewCounterVec(
+		prometheus.CounterOpts{Name: "freshet_request_errors_total", Help: "Requests answered with a problem."}, []string{"status"})
+	a.refusals.WithLabelValues("503") // an alert would miss the rise from nothing
 	server := &fasthttp.Server{
 		Handler: a.serve, ErrorHandler: refuseMalformed, Logger: log.New(io.Discard, "", 0),
 		ReadBufferSize: maxHeaderBytes, MaxRequestBodySize: maxBodyBytes, StreamRequestBody: true, DisablePreParseMultipartForm: true,
@@ -90,10 +72,7 @@ func (a API) Run(ctx context.Context, address net.Listener) error {
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	wg.Go(func() { a.sampler.run(ctx, a.Store) })
-	wg.Go(func() { a.Follower.Run(ctx, a.Frames, a.Board) })
-	wg.Go(func() { a.blooms.run(ctx) })
-	wg.Go(func() { a.memory.followDrops(ctx) })
+	wg.Go(func() { a.reader.Run(ctx) })
 	wg.Go(func() { a.Board.Poll(ctx, Part, readinessEvery, a.cacheable) })
 	wg.Go(func() {
 		<-ctx.Done()
@@ -119,7 +98,7 @@ func (a *API) serve(request *fasthttp.RequestCtx) {
 		a.Log.Error("a request panicked", "cause", bug.Value, "stack", bug.Stack)
 	}
 	refusal := describe(err)
-	a.metrics.refused(refusal.Status)
+	a.refusals.WithLabelValues(strconv.Itoa(refusal.Status)).Inc()
 	refusal.Write(request)
 }
 
@@ -162,9 +141,34 @@ func (a *API) route(request *fasthttp.RequestCtx) (err error) {
 		return view.ErrUnknown
 	}
 
-	asked := viewRequest{RequestCtx: request, viewName: name, query: query, isBatch: isBatch, isLookup: !hasKey}
-	if asked.key, err = url.PathUnescape(key); err != nil {
-		return listener.BadRequest("the key has a % that is not followed by two hex digits")
+	asked := reader.Request{View: name, StaleIfError: parseStaleIfError(&request.Request.Header)}
+	switch {
+	case isBatch:
+		asked.Batch, err = batchKeys(request.PostBody())
+	case hasKey:
+		asked.Key, err = url.PathUnescape(key)
+		if err != nil {
+			err = listener.BadRequest("the key has a % that is not followed by two hex digits")
+		}
+	default:
+		asked.Lookup = &reader.Lookup{}
 	}
-	return a.serveView(&asked)
+	if err != nil {
+		return err
+	}
+	return a.serveRead(request, &asked, query)
+}
+
+func (a *API) serveRead(request *fasthttp.RequestCtx, asked *reader.Request, query string) error {
+	err := parseQuery(asked, query)
+	if err != nil {
+		return err
+	}
+	// The request's own context ends when the server begins to stop, and what is in progress then must finish.
+	result, err := a.reader.Get(context.Background(), asked)
+	if err != nil {
+		return err
+	}
+	send(request, &result)
+	return nil
 }

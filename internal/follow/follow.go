@@ -37,11 +37,29 @@ func (f *Follower) Run(ctx context.Context, frames framelog.Log, board *health.B
 		return frames.Follow(ctx, func(ctx context.Context, shard int, open framelog.Opener) {
 			board.Report(part, nil)
 			for offset := int64(-1); ctx.Err() == nil; _ = health.Pause(ctx, reopenAfter) {
-				_ = f.Shards[shard].follow(ctx, open, &offset, f.changed)
+				_ = f.follow(ctx, shard, open, &offset)
 			}
 		})
 	})
 }
+
+// follow reads a shard until the log fails.
+func (f *Follower) follow(ctx context.Context, shard int, open framelog.Opener, offset *int64) error {
+	return open.Each(ctx, *offset, func(_ framelog.Reader, records []framelog.Record) error {
+		for _, record := range records {
+			next, err := frame.DecodeKeys(record.Data)
+			if err != nil {
+				next = &frame.Frame{} // of no timeline, so it voids every view
+			}
+			f.Advance(shard, next)
+			*offset = record.Offset + 1
+		}
+		return nil
+	})
+}
+
+// Advance gives a shard its next frame.
+func (f *Follower) Advance(shard int, next *frame.Frame) { f.Shards[shard].advance(next, f.changed) }
 
 func (f *Follower) changed(change *frame.Change) {
 	for _, subscriber := range f.subscribers {

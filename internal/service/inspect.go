@@ -9,11 +9,11 @@ import (
 
 	"freshet/internal/admin"
 	"freshet/internal/config"
+	"freshet/internal/reader"
 	"freshet/internal/status"
 	"freshet/internal/tail"
 	"freshet/internal/view"
 	"freshet/projector"
-	"freshet/readapi"
 	"freshet/repair"
 )
 
@@ -59,7 +59,7 @@ type Explanation struct {
 	View  string `json:"view"`
 	Key   string `json:"key"`
 	Shard int    `json:"shard"`
-	readapi.Prospect
+	reader.Explanation
 	repair.Comparison
 }
 
@@ -75,7 +75,7 @@ func (s *Service) Explain(ctx context.Context, name, text string) (*Explanation,
 		return err
 	})
 	if err == nil {
-		e.Prospect, err = (&readapi.API{Config: s.Config, Source: s.Source, Store: s.Store}).Foresee(ctx, v, key)
+		e.Explanation, err = reader.Explain(ctx, s.Store, v, key, s.Source.Identity().Timeline, s.Config.MaxStaleness)
 	}
 	return e, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"freshet/internal/health"
 	"freshet/internal/position"
+	"freshet/internal/protocol"
 )
 
 // ErrSchemaChanged means that a load met other tables than those it was written for.
@@ -27,6 +28,11 @@ type Moment struct {
 	At time.Time
 	// Doubtful loads may lack an XA commit at or below Lo, which MariaDB logs well before it shows.
 	Doubtful bool
+}
+
+// Evidence describes a load for protocol.Decide.
+func (m Moment) Evidence() protocol.Evidence {
+	return protocol.Evidence{Timeline: m.Timeline, Lo: m.Lo, Hi: m.Hi, TakenAt: m.At, Doubtful: m.Doubtful}
 }
 
 // RowFunc takes a row of one of a load's statements. The values last until it returns.

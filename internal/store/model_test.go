@@ -101,6 +101,7 @@ func (t *timeline) load(v *view.View, key, lo, at, hi int, when time.Time) *view
 
 func (t *timeline) frame(from, to int, covered []string) []byte {
 	f := frame.Frame{Timeline: t.id, From: position.Position(from), To: position.Position(to), Views: covered}
+	f.FreshAt = int64(2*to - from) // two ingests can send times out of order
 	var changes []byte
 	for _, c := range t.commits[from+1 : to+1] {
 		if c.reset {

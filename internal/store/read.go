@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"freshet/internal/position"
+	"freshet/internal/protocol"
 	"freshet/internal/view"
 )
 
@@ -39,9 +40,16 @@ type Snapshot struct {
 	Entry *Entry
 }
 
-// Span bounds the moment that the entry shows. It shows none while it is hidden.
-func (s Snapshot) Span() (asOf, upTo position.Position, shows bool) {
-	return max(s.Entry.Lo, s.Cursor), max(s.Entry.Hi, s.Cursor), !s.Entry.Hidden || s.Cursor >= s.Entry.Hi
+// Evidence describes the snapshot for protocol.Decide.
+func (s *Snapshot) Evidence() protocol.Evidence {
+	evidence := protocol.Evidence{
+		Timeline: s.Timeline, Cursor: s.Cursor, FreshAt: s.FreshAt,
+		Unfollowed: !s.Covered, Absent: s.Entry == nil,
+	}
+	if s.Entry != nil {
+		evidence.Copy = protocol.Copy{Lo: s.Entry.Lo, Hi: s.Entry.Hi, TakenAt: s.Entry.LoadedAt, Mixed: s.Entry.Hidden}
+	}
+	return evidence
 }
 
 const (

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"freshet/internal/framelog"
 	"freshet/internal/health"
 	"freshet/internal/position"
+	"freshet/internal/protocol"
 	"freshet/internal/servers"
 	"freshet/internal/store"
 	"freshet/internal/testbed"
@@ -44,6 +46,9 @@ type simulation struct {
 	loads      []*simulatedLoad
 	saved      map[string]string
 	clock      time.Time
+
+	// process is nil in a simulation of Redis alone.
+	process *apiProcess
 
 	trace  []string
 	served int
@@ -195,7 +200,7 @@ func (s *simulation) save() {
 }
 
 func (s *simulation) rollBack() {
-	require.NoError(s.t, s.redis.Client.FlushAll(s.t.Context()).Err())
+	require.NoError(s.t, s.redis.Client.FlushDB(s.t.Context()).Err())
 	for key, value := range s.saved {
 		require.NoError(s.t, s.redis.Client.Restore(s.t.Context(), key, 0, value).Err())
 	}
@@ -250,28 +255,45 @@ func (s *simulation) check() error {
 		for key := range modelKeys {
 			snapshot, err := s.direct.Read(s.t.Context(), v, keyOf(key), v.Window())
 			require.NoError(s.t, err)
-			if snapshot.Entry == nil {
+			evidence := snapshot.Evidence()
+			if !mayAnswer(evidence) {
 				continue
 			}
-			asOf, upTo, shows := snapshot.Span()
-			history := s.timelines[slices.IndexFunc(s.timelines, func(t *timeline) bool { return t.id == snapshot.Timeline })]
-			got, right := snapshot.Entry.Rows, !shows
-			for at := int(asOf); at <= int(upTo) && !right; at++ {
-				want := history.rows(v, key, at)
-				if !got.Complete {
-					want = want[:min(len(want), len(got.Rows))]
-				}
-				right = slices.Equal(want, got.Rows)
+			s.served++
+			if err := s.judge("the entry", v, key, snapshot.Entry.Rows, evidence); err != nil {
+				return err
 			}
-			if shows {
-				s.served++
-			}
-			if !right {
-				return fmt.Errorf("%s/%d is %v between %d and %d, where MySQL had %v", v.Name, key, got, asOf, upTo, history.rows(v, key, int(asOf)))
+			if s.process != nil {
+				s.process.offer(v, key, snapshot)
 			}
 		}
 	}
+	if s.process != nil {
+		return s.process.step()
+	}
 	return nil
+}
+
+// mayAnswer is for the least demanding read.
+func mayAnswer(evidence protocol.Evidence) bool {
+	return protocol.Decide(&evidence, &protocol.Demand{Timeline: evidence.Timeline, MaxAge: math.MaxInt64}).Reason == protocol.Accepted
+}
+
+// judge holds rows against what MySQL had in the span that their evidence claims.
+func (s *simulation) judge(what string, v *view.View, key int, got view.Rows, evidence protocol.Evidence) error {
+	earliest, latest := evidence.Span()
+	history := s.timelines[slices.IndexFunc(s.timelines, func(t *timeline) bool { return t.id == evidence.Timeline })]
+	for at := earliest; at <= latest; at++ {
+		want := history.rows(v, key, int(at))
+		if !got.Complete {
+			want = want[:min(len(want), len(got.Rows))]
+		}
+		if slices.Equal(want, got.Rows) {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s of %s/%d is %v between %d and %d, where MySQL had %v",
+		what, v.Name, key, got, earliest, latest, history.rows(v, key, int(earliest)))
 }
 
 func openStore(t *testing.T, settings config.Redis) *store.Store {
@@ -281,17 +303,21 @@ func openStore(t *testing.T, settings config.Redis) *store.Store {
 	return st
 }
 
-// newSimulator returns a function that runs one seed.
-func newSimulator(t *testing.T) func(seed uint64) (*simulation, error) {
+// newSimulator returns a function that runs one seed. With no rules for an API process, it simulates none.
+func newSimulator(t *testing.T, rules *processRules) func(seed uint64) (*simulation, error) {
 	redis := testbed.StartRedis(t)
 	door := testbed.NewProxy(t, redis.Addr)
 	direct, projecting := openStore(t, config.Redis{URL: redis.URL()}), openStore(t, config.Redis{URL: "redis://" + door.Addr})
+	mirror := openStore(t, config.Redis{URL: redis.URL() + "/1"})
 	return func(seed uint64) (*simulation, error) {
 		require.NoError(t, redis.Client.FlushAll(t.Context()).Err())
 		first := &timeline{id: "t0", commits: []commit{{rows: map[int]modelRow{}}}}
 		s := &simulation{
 			t: t, random: rand.New(rand.NewPCG(seed, 0)), redis: redis, door: door, direct: direct, projecting: projecting,
 			timelines: []*timeline{first}, ingests: [2]ingestAt{{first, 0}, {first, 0}}, clock: time.Unix(1, 0),
+		}
+		if rules != nil {
+			s.process = newAPIProcess(s, seed, mirror, *rules)
 		}
 		for number := range s.projectors {
 			s.startProjector(number)
@@ -315,14 +341,19 @@ func newSimulator(t *testing.T) func(seed uint64) (*simulation, error) {
 
 func TestSimulation(t *testing.T) {
 	first := testbed.Seed(t)
-	simulate, seeds, served := newSimulator(t), testbed.Scale[uint64](quickSeeds, 3000), 0
+	simulate, seeds := newSimulator(t, &processRules{}), testbed.Scale[uint64](quickSeeds, 3000)
+	served, pages, absences := 0, 0, 0
 	for seed := first; seed < first+seeds; seed++ {
 		s, err := simulate(seed)
 		require.NoError(t, err)
 		served += s.served
+		pages += s.process.pagesServed
+		absences += s.process.absencesServed
 	}
-	t.Log(served, "entries were judged in", seeds*simulatedSteps, "steps")
+	t.Log(served, "entries,", pages, "pages and", absences, "absent keys were judged in", seeds*simulatedSteps, "steps")
 	assert.Greater(t, served, int(seeds)*simulatedSteps/4, "an empty cache would prove nothing")
+	assert.Greater(t, pages, int(seeds)*simulatedSteps/10)
+	assert.Greater(t, absences, int(seeds))
 }
 
 func TestSimulationCatchesABrokenRule(t *testing.T) {
@@ -336,16 +367,37 @@ func TestSimulationCatchesABrokenRule(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			store.Break(t, change[0], change[1])
-			simulate := newSimulator(t)
-			for seed := uint64(1); seed <= quickSeeds; seed++ { // which pass when nothing is broken
-				if _, err := simulate(seed); err != nil {
-					_, again := simulate(seed)
-					require.EqualError(t, again, err.Error(), "a failing seed reproduces")
-					t.Logf("%.150s", err)
-					return
-				}
-			}
-			t.Fatal("no seed failed")
+			requireAFailingSeed(t, nil, "the entry")
 		})
 	}
+	t.Run("the Lua differs from the follower", func(t *testing.T) {
+		store.Break(t, "elseif tonumber(state[4]) > tonumber(freshAt) then", "elseif false then")
+		requireAFailingSeed(t, &processRules{}, "the follower")
+	})
+	for name, c := range map[string]struct {
+		rules processRules
+		fails string
+	}{
+		"adopting a page":   {processRules{adoptAnyPage: true}, "the page"},
+		"a page's epoch":    {processRules{ignorePageEpoch: true}, "the page"},
+		"adopting a filter": {processRules{adoptAnyFilter: true}, "the filter"},
+		"a filter's epoch":  {processRules{ignoreFilterEpoch: true}, "the filter"},
+	} {
+		t.Run(name, func(t *testing.T) { requireAFailingSeed(t, &c.rules, c.fails) })
+	}
+}
+
+// requireAFailingSeed tries the seeds that pass when nothing is broken.
+func requireAFailingSeed(t *testing.T, rules *processRules, blamed string) {
+	simulate := newSimulator(t, rules)
+	for seed := uint64(1); seed <= quickSeeds; seed++ {
+		if _, err := simulate(seed); err != nil {
+			_, again := simulate(seed)
+			require.EqualError(t, again, err.Error(), "a failing seed reproduces")
+			require.ErrorContains(t, err, blamed)
+			t.Logf("%.150s", err)
+			return
+		}
+	}
+	t.Fatal("no seed failed")
 }

@@ -1,4 +1,4 @@
-package readapi
+package reader
 
 import (
 	"context"

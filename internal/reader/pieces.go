@@ -1,4 +1,4 @@
-package readapi
+package reader
 
 import (
 	"context"
@@ -29,20 +29,21 @@ type collected struct {
 }
 
 // collect reads the rest of a page whose first piece is in the entry.
-func (a *API) collect(ctx context.Context, r *read, key view.Key, first *store.Entry, into *room) (page collected, err error) {
+func (r *Reader) collect(ctx context.Context, t *task, key view.Key, first *store.Entry, into *room) (page collected, err error) {
 	defer health.CatchPanic(&err)
 	var matching view.Rows
 	held := 0
 	defer func() { into.giveBack(held - page.rows.Size()) }()
 
-	everyMatch, rest := r.page, r.page
+	everyMatch, rest := t.page, t.page
 	everyMatch.Limit = math.MaxInt
 	for piece := first; ; {
 		held += piece.Size()
-		if err := into.take(piece.Size()); err != nil {
+		err := into.take(piece.Size())
+		if err != nil {
 			return collected{}, err
 		}
-		more, _, err := r.view.Take(everyMatch, piece.Rows)
+		more, _, err := t.view.Take(everyMatch, piece.Rows)
 		if err != nil {
 			return collected{}, err
 		}
@@ -51,20 +52,21 @@ func (a *API) collect(ctx context.Context, r *read, key view.Key, first *store.E
 		held -= unwanted
 
 		matching = view.Rows{Rows: append(matching.Rows, more.Rows...), Complete: more.Complete}
-		if !piece.Cut || len(matching.Rows) > r.page.Limit || held >= view.MaxBytes {
+		if !piece.Cut || len(matching.Rows) > t.page.Limit || held >= view.MaxBytes {
 			break
 		}
-		rest.Limit = r.page.Limit - len(matching.Rows)
-		if piece, err = a.nextPiece(ctx, r.view, key, &rest, piece); err != nil {
+		rest.Limit = t.page.Limit - len(matching.Rows)
+		piece, err = r.nextPiece(ctx, t.view, key, &rest, piece)
+		if err != nil {
 			return collected{}, err
 		}
 	}
-	page.rows, page.enough, err = r.view.Take(view.Page{Limit: r.page.Limit}, matching)
+	page.rows, page.enough, err = t.view.Take(view.Page{Limit: t.page.Limit}, matching)
 	return page, err
 }
 
 // nextPiece moves rest past the previous piece.
-func (a *API) nextPiece(ctx context.Context, v *view.View, key view.Key, rest *view.Page, previous *store.Entry) (*store.Entry, error) {
+func (r *Reader) nextPiece(ctx context.Context, v *view.View, key view.Key, rest *view.Page, previous *store.Entry) (*store.Entry, error) {
 	if rows := previous.Rows.Rows; len(rows) > 0 {
 		last := column.Rank(rows[len(rows)-1].SortKey())
 		if last == "" || last == rest.After { // a malformed row, which would be read for ever
@@ -72,7 +74,7 @@ func (a *API) nextPiece(ctx context.Context, v *view.View, key view.Key, rest *v
 		}
 		rest.After = last
 	}
-	snapshot, err := a.Store.ReadPiece(ctx, v, key, *rest, store.LaterPieceBytes)
+	snapshot, err := r.entries.ReadPiece(ctx, v, key, *rest, store.LaterPieceBytes)
 	if err != nil || snapshot.Entry == nil || snapshot.Entry.Version != previous.Version {
 		return nil, errEntryChanged
 	}
@@ -85,7 +87,7 @@ type sharedPages struct {
 	pages map[pageID]*sharedPage
 }
 
-type pageID struct{ viewID, keyID, query, version string }
+type pageID struct{ viewID, keyID, pageName, version string }
 
 type sharedPage struct {
 	ready chan struct{}
@@ -97,26 +99,30 @@ type sharedPage struct {
 }
 
 // collectShared is collect for a request that reads one key. The request's room then holds only its use of the page.
-func (a *API) collectShared(ctx context.Context, r *read, key view.Key, first *store.Entry) (collected, error) {
-	if r.room.leavePage != nil { // of a version that has changed since
-		r.room.leavePage()
+func (r *Reader) collectShared(ctx context.Context, t *task, key view.Key, first *store.Entry) (collected, error) {
+	if t.room.leavePage != nil { // of a version that has changed since
+		t.room.leavePage()
 	}
-	id := pageID{r.view.ID, key.ID, r.query, first.Version}
-	page, isNew := a.shared.join(id, r.room)
-	r.room.leavePage = func() { a.shared.leave(id, page) }
+	id := pageID{t.view.ID, key.ID, t.pageName, first.Version}
+	page, isNew := r.shared.join(id, t.room)
+	t.room.leavePage = func() { r.shared.leave(id, page) }
 	if isNew {
-		page.collected, page.err = a.collect(ctx, r, key, first, page.room)
+		page.collected, page.err = r.collect(context.WithoutCancel(ctx), t, key, first, page.room) // others wait for it too
 		if page.err == nil {
 			page.room.shrink()
 		} else {
-			a.shared.forget(id, page)
+			r.shared.forget(id, page)
 		}
 		close(page.ready)
 	}
-	r.room.shrink()
-	<-page.ready
+	t.room.shrink()
+	select {
+	case <-page.ready:
+	case <-ctx.Done():
+		return collected{}, ctx.Err()
+	}
 	if errors.Is(page.err, errNoRoom) {
-		r.room.wanted = page.room.wanted
+		t.room.wanted = page.room.wanted
 	}
 	return page.collected, page.err
 }
@@ -125,7 +131,8 @@ func (s *sharedPages) join(id pageID, from *room) (page *sharedPage, isNew bool)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	page = s.pages[id]
-	if isNew = page == nil; isNew {
+	isNew = page == nil
+	if isNew {
 		page = &sharedPage{ready: make(chan struct{}), room: from.handOver()}
 		s.pages[id] = page
 	}

@@ -1,4 +1,4 @@
-package readapi
+package reader
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 
 	"freshet/internal/health"
 	"freshet/internal/position"
+	"freshet/internal/protocol"
 	"freshet/internal/store"
 	"freshet/internal/view"
 )
@@ -72,7 +73,7 @@ func (b *blooms) outdated(v *view.View) bool {
 }
 
 // mark returns each follower's epoch, and the position that a scan must have to meet them all.
-func (b *blooms) mark(v *view.View) (epochs []uint64, furthest position.Token, err error) {
+func (b *blooms) mark(v *view.View) (epochs []protocol.Epoch, furthest position.Token, err error) {
 	furthest.Timeline = b.Source.Identity().Timeline
 	for shard := range b.Follower.Shards {
 		at := b.Follower.Shards[shard].Progress(v.ID)
@@ -126,7 +127,7 @@ func (b *blooms) build(ctx context.Context, v *view.View, replace bool) (missing
 	if f.scan.Timeline != furthest.Timeline {
 		return nil, errNotFollowing
 	}
-	if missing = b.convict(ctx, v, old, f.scan.Hi, suspects); len(missing) > 0 {
+	if missing = b.confirmMissing(ctx, v, old, f.scan.Hi, suspects); len(missing) > 0 {
 		b.metrics.bloomMissing.WithLabelValues(v.Name).Add(float64(len(missing)))
 		b.Log.Warn("a Bloom filter lacked keys that were never in the binlog", "view", v.Name, "keys", len(missing))
 	}
@@ -139,8 +140,8 @@ func (b *blooms) build(ctx context.Context, v *view.View, replace bool) (missing
 	return missing, nil
 }
 
-// convict clears the suspects whose frames were only on their way, and those of a filter that had stopped answering.
-func (b *blooms) convict(ctx context.Context, v *view.View, old *filter, scanned position.Position, suspects []view.Key) (missing []string) {
+// confirmMissing leaves out the suspects whose frames were only on their way, and those of a filter that had stopped answering.
+func (b *blooms) confirmMissing(ctx context.Context, v *view.View, old *filter, scanned position.Position, suspects []view.Key) (missing []string) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	for _, key := range suspects {

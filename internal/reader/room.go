@@ -1,6 +1,7 @@
-package readapi
+package reader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -23,11 +24,11 @@ const (
 	// keyBytes is set aside for each key of a batch, for its rows and for the work on it.
 	keyBytes = 8 << 10
 	// Requests that wait for more than this queue apart, so that the view's other reads pass them.
-	largeReadBytes = maxKeys * keyBytes
+	largeReadBytes = MaxKeys * keyBytes
 
 	// These are enough for any one page, and for any reply. A single row that is larger still is let through.
-	largestPageBytes  = view.MaxBytes + 2<<20
-	largestReplyBytes = maxReplyBytes + largeReadBytes
+	largestPageBytes   = view.MaxBytes + 2<<20
+	largestResultBytes = maxResultBytes + largeReadBytes
 	// A request that starts again asks for so many times what it had reached.
 	growthFactor = 4
 )
@@ -61,8 +62,8 @@ func (r *room) take(bytes int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.used += bytes
-	if r.enough == largestReplyBytes && r.used > maxReplyBytes {
-		return errReplyTooLarge
+	if r.enough == largestResultBytes && r.used > maxResultBytes {
+		return errResultTooLarge
 	}
 	return r.cover(r.used)
 }
@@ -96,22 +97,22 @@ func (r *room) giveBack(bytes int) {
 }
 
 // reserveKeys makes batches take turns before they start, which is cheaper than starting again.
-func (r *room) reserveKeys(count int) error {
+func (r *room) reserveKeys(ctx context.Context, count int) error {
 	bytes := count * keyBytes
 	if bytes <= smallReadBytes || r.small+r.large > 0 {
 		return nil
 	}
-	return r.await(bytes)
+	return r.await(ctx, bytes)
 }
 
 // startAgain follows errNoRoom.
-func (r *room) startAgain() error {
+func (r *room) startAgain(ctx context.Context) error {
 	wanted := min(growthFactor*r.wanted, r.enough)
 	r.release()
-	return r.await(wanted)
+	return r.await(ctx, wanted)
 }
 
-func (r *room) await(bytes int) error {
+func (r *room) await(ctx context.Context, bytes int) error {
 	class, borrowed := r.viewName, &r.small
 	if bytes > largeReadBytes {
 		class, borrowed = r.largeClass(), &r.large
@@ -119,10 +120,14 @@ func (r *room) await(bytes int) error {
 	if r.giveUpAt.IsZero() {
 		r.giveUpAt = time.Now().Add(fill.MemoryWait)
 	}
-	ctx, cancel := context.WithDeadline(context.Background(), r.giveUpAt)
+	waiting, cancel := context.WithDeadline(ctx, r.giveUpAt)
 	defer cancel()
-	if ctx.Err() != nil || r.pool.Acquire(ctx, class, bytes) != nil {
-		return fill.ErrNoMemory
+	err := waiting.Err()
+	if err == nil {
+		err = r.pool.Acquire(waiting, class, bytes)
+	}
+	if err != nil {
+		return cmp.Or(ctx.Err(), fill.ErrNoMemory)
 	}
 	*borrowed += bytes
 	return nil

@@ -1,14 +1,14 @@
-package readapi
+package reader
 
 import (
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"freshet/internal/config"
 	"freshet/internal/fill"
 	"freshet/internal/health"
 	"freshet/internal/store"
-	"freshet/internal/view"
 )
 
 const (
@@ -28,15 +28,15 @@ type viewTroubles struct {
 	failures, bypasses rate.Sometimes
 }
 
-func newTroubles(board *health.Board, catalog *view.Catalog) *troubles {
+func newTroubles(board *health.Board, views map[string]*config.View) *troubles {
 	t := &troubles{board: board, views: map[string]*viewTroubles{}}
-	for name := range catalog.Specs() {
+	for name := range views {
 		t.views[name] = &viewTroubles{failures: rate.Sometimes{Interval: noteEvery}, bypasses: rate.Sometimes{Interval: noteEvery}}
 	}
 	return t
 }
 
-// failed notes a read that got 500 or 503. A view that is not bound, and the switch, are problems already.
+// failed notes a read that got no answer. A view that is not bound, and the switch, are problems already.
 func (t *troubles) failed(viewName string, err error) {
 	if isOnTheBoard(err) {
 		return

@@ -1,4 +1,4 @@
-package readapi
+package reader
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 
 	"freshet/internal/frame"
 	"freshet/internal/position"
+	"freshet/internal/protocol"
 	"freshet/internal/source"
 	"freshet/internal/store"
 	"freshet/internal/view"
@@ -24,8 +25,9 @@ const (
 
 // blooms knows which keys have no rows, so that reads of them reach neither Redis nor MySQL.
 type blooms struct {
-	*API
-	views map[string]*bloomView
+	Parts
+	metrics *metrics
+	views   map[string]*bloomView
 }
 
 // bloomView has the filter that answers, and the one that will replace it. The log feeds both.
@@ -40,7 +42,7 @@ type filter struct {
 	viewID   string
 	capacity int
 	// epochs are the followers' when the scan began, and scan is its moment.
-	epochs []uint64
+	epochs []protocol.Epoch
 	scan   source.Moment
 
 	mu   sync.RWMutex
@@ -48,9 +50,9 @@ type filter struct {
 	keys int
 }
 
-func newBlooms(api *API) *blooms {
-	b := &blooms{API: api, views: map[string]*bloomView{}}
-	for name, spec := range api.Config.Views {
+func newBlooms(parts Parts, counters *metrics) *blooms {
+	b := &blooms{Parts: parts, metrics: counters, views: map[string]*bloomView{}}
+	for name, spec := range parts.Config.Views {
 		if spec.Bloom {
 			b.views[name] = &bloomView{}
 			b.views[name].audit.Store(&store.Audit{})
@@ -58,7 +60,7 @@ func newBlooms(api *API) *blooms {
 		}
 	}
 	if len(b.views) > 0 {
-		api.Follower.Subscribe(b.changed)
+		parts.Follower.Subscribe(b.changed)
 	}
 	return b
 }
@@ -88,20 +90,21 @@ func (f *filter) count() int {
 	return f.keys
 }
 
-// absent reports whether the key surely has no rows, as recently as the read needs.
-func (b *blooms) absent(r *read, key view.Key) (position.Token, bool) {
-	filters := b.views[r.view.Name]
+// provesAbsent reports whether the key surely has no rows, as recently as the read demands.
+func (b *blooms) provesAbsent(v *view.View, key view.Key, demand *protocol.Demand) (position.Token, bool) {
+	filters := b.views[v.Name]
 	if filters == nil {
 		return position.Token{}, false
 	}
 	// In this order: a filter has every key up to a cursor that was read while it was current.
-	f, shard := filters.current.Load(), b.Follower.Shards[key.Shard].Progress(r.view.ID)
-	if f == nil || f.viewID != r.view.ID || f.epochs[key.Shard] != shard.Epoch || !b.inTimeline(r, shard.Timeline) ||
-		shard.Cursor < r.minimum.Position || time.Since(shard.FreshAt) > b.Config.MaxStaleness ||
-		f.mayHold(key.ID) || filters.current.Load() != f {
+	f := filters.current.Load()
+	shard := b.Follower.Shards[key.Shard].Progress(v.ID)
+	if f == nil || f.viewID != v.ID || f.mayHold(key.ID) || filters.current.Load() != f {
 		return position.Token{}, false
 	}
-	return position.Token{Timeline: shard.Timeline, Position: max(f.scan.Hi, shard.Cursor)}, true
+	evidence := shard.Evidence(protocol.Copy{Hi: f.scan.Hi}, f.epochs[key.Shard])
+	decision := protocol.Decide(&evidence, demand)
+	return decision.Token, decision.Reason == protocol.Accepted
 }
 
 func (b *blooms) run(ctx context.Context) {

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"freshet/internal/reader"
 )
 
 func TestBatchKeys(t *testing.T) {
@@ -19,6 +21,6 @@ func TestBatchKeys(t *testing.T) {
 		_, err := batchKeys([]byte(body))
 		assert.Equal(t, errBatchShape, err, body)
 	}
-	_, err = batchKeys([]byte(`{"keys":[` + strings.Repeat("1,", maxKeys) + `1 and the rest is not read`))
-	assert.Equal(t, errTooManyKeys, err)
+	_, err = batchKeys([]byte(`{"keys":[` + strings.Repeat("1,", reader.MaxKeys) + `1 and the rest is not read`))
+	assert.Equal(t, reader.ErrTooManyKeys, err)
 }

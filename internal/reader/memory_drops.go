@@ -1,4 +1,4 @@
-package readapi
+package reader
 
 import (
 	"context"
@@ -41,14 +41,14 @@ func (w *dropWatch) unlessDropped(stamp uint64, keep func()) {
 func (m *memory) stamp() uint64 { return m.drops.stamp.Load() }
 
 // followDrops returns when ctx ends. While Redis fails, which others report, pages stop answering.
-func (m *memory) followDrops(ctx context.Context) {
+func (m *memory) followDrops(ctx context.Context, st *store.Store) {
 	if m.pages == nil {
 		return
 	}
 	mark := ""
 	for ctx.Err() == nil {
 		trustedUntil := time.Now().Add(store.DropsTrustedFor)
-		drops, err := m.Store.DropsSince(ctx, mark)
+		drops, err := st.DropsSince(ctx, mark)
 		if err == nil {
 			m.forget(drops)
 			mark = drops.Mark
