@@ -8,12 +8,12 @@ linters:
         roles:
           files: ["**/flashsale/*.go", "**/ingest/*.go", "**/projector/*.go", "**/readapi/*.go", "**/repair/*.go"]
           deny:
-            - { pkg: freshet/flashsale, desc: roles meet only in the log and the store }
+            - { pkg: freshet/flashsale$, desc: roles meet only in the log and the store }
             - { pkg: freshet/ingest, desc: roles meet only in the log and the store }
             - { pkg: freshet/projector, desc: roles meet only in the log and the store }
             - { pkg: freshet/readapi, desc: roles meet only in the log and the store }
             - { pkg: freshet/repair, desc: roles meet only in the log and the store }
-            - { pkg: github.com/redis/go-redis, desc: only the store knows key names and Lua }
+            - { pkg: github.com/redis/go-redis, desc: only the stores know key names and Lua }
     misspell:
       ignore-rules: [nmae] # a test's typing mistake
     nolintlint:

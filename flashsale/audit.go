@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"freshet/internal/store"
+	"freshet/flashsale/salestore"
 )
 
 const (
@@ -15,7 +15,7 @@ const (
 )
 
 // vouch gives Redis the settler's word that the counters are current, and fetches the queue.
-func (s *sale) vouch(news store.Settlement) (err error) {
+func (s *sale) vouch(news salestore.Settlement) (err error) {
 	news.TrustFor, news.Terms, news.Ledger = s.trustFor(), s.terms, s.summary()
 	s.backlog, err = s.Store.SettleSale(s.ctx, s.id, &s.turn, news)
 	return err
@@ -46,10 +46,10 @@ func (s *sale) audit() error {
 	}
 	s.auditedEarly = !s.Source.Shows(s.ctx, s.audited.upTo)
 	s.auditDue = true // until it has succeeded
-	backlog, err := s.Store.SettleSale(s.ctx, s.id, &s.turn, store.Settlement{})
-	if errors.Is(err, store.ErrSaleDamaged) {
-		s.turn = store.Turn{}
-		backlog, err = s.Store.SettleSale(s.ctx, s.id, &s.turn, store.Settlement{Rebuild: true})
+	backlog, err := s.Store.SettleSale(s.ctx, s.id, &s.turn, salestore.Settlement{})
+	if errors.Is(err, salestore.ErrSaleDamaged) {
+		s.turn = salestore.Turn{}
+		backlog, err = s.Store.SettleSale(s.ctx, s.id, &s.turn, salestore.Settlement{Rebuild: true})
 	}
 	if err != nil {
 		return err
@@ -69,7 +69,7 @@ func (s *sale) audit() error {
 		return err
 	}
 	if backlog.Ledger == s.summary() {
-		err = s.vouch(store.Settlement{})
+		err = s.vouch(salestore.Settlement{})
 	} else {
 		err = s.rebuild()
 	}
@@ -81,7 +81,7 @@ func (s *sale) audit() error {
 
 // rebuild copies the sale to Redis a page at a time, and gives its connection back between pages.
 func (s *sale) rebuild() error {
-	news := store.Settlement{Rebuild: true}
+	news := salestore.Settlement{Rebuild: true}
 	if s.terms.Total < 0 {
 		return s.vouch(news)
 	}
@@ -109,6 +109,6 @@ func (s *sale) rebuild() error {
 			s.troubles.note(s.id, errRebuilding)
 		}
 		after = news.Changed[len(news.Changed)-1].Key
-		news = store.Settlement{}
+		news = salestore.Settlement{}
 	}
 }

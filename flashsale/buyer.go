@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"freshet/internal/store"
+	"freshet/flashsale/salestore"
 )
 
 const (
@@ -25,11 +25,11 @@ const (
 var errUnsettled = errors.New("the request has not been settled")
 
 // ask waits until the request has had its effect or, if async, until it is queued.
-func (c *counter) ask(request store.Request, async bool) (v verdict, err error) {
+func (c *counter) ask(request salestore.Request, async bool) (v verdict, err error) {
 	if v, recalled := c.recall(request); recalled {
 		return v, nil
 	}
-	b := &buyer{counter: c, request: request, async: async, began: time.Now(), committed: make(chan store.Reservation, 1), pause: firstPause}
+	b := &buyer{counter: c, request: request, async: async, began: time.Now(), committed: make(chan salestore.Reservation, 1), pause: firstPause}
 	c.waiting.Store(request.Key, b.committed)
 	defer c.waiting.CompareAndDelete(request.Key, b.committed)
 	for done := false; !done; {
@@ -40,7 +40,7 @@ func (c *counter) ask(request store.Request, async bool) (v verdict, err error) 
 			return v, cmp.Or(err, errUnsettled)
 		}
 	}
-	if !b.won.IsZero() && v.Status == store.Held {
+	if !b.won.IsZero() && v.Status == salestore.Held {
 		c.metrics.lag.Observe(time.Since(b.won).Seconds())
 	}
 	return v, nil
@@ -59,10 +59,10 @@ func longestWait(pollErr error) time.Duration {
 // buyer is one request that memory could not answer at once.
 type buyer struct {
 	*counter
-	request     store.Request
+	request     salestore.Request
 	async       bool
 	began, won  time.Time
-	committed   chan store.Reservation
+	committed   chan salestore.Reservation
 	pause       time.Duration
 	allocations int
 }
@@ -71,9 +71,9 @@ func (b *buyer) poll() (v verdict, done bool, err error) {
 	if v, recalled := b.recall(b.request); recalled {
 		return v, true, nil
 	}
-	if v, err = b.calls.Do(context.Background(), b.request); err == nil && v.Status == store.Allocated {
+	if v, err = b.calls.Do(context.Background(), b.request); err == nil && v.Status == salestore.Allocated {
 		v.Reservation, b.won = b.request.Reservation, time.Now()
-		v.Status = store.Pending
+		v.Status = salestore.Pending
 		b.allocations++
 	}
 	return v, err == nil && answered(b.request, v.Reservation, b.async), err
@@ -81,7 +81,7 @@ func (b *buyer) poll() (v verdict, done bool, err error) {
 
 // await pauses between polls, unless this process announces the commit meanwhile.
 func (b *buyer) await(v verdict, pollErr error) (_ verdict, done bool) {
-	if pollErr == nil && v.Status == store.Pending && b.settlerOf(b.id) != nil {
+	if pollErr == nil && v.Status == salestore.Pending && b.settlerOf(b.id) != nil {
 		b.pause = lastPause
 	}
 	pause := b.pause
@@ -90,36 +90,36 @@ func (b *buyer) await(v verdict, pollErr error) (_ verdict, done bool) {
 	}
 	select {
 	case v.Reservation = <-b.committed: // all but a new hold is left to Redis, which may have more to say
-		done = pollErr == nil && b.request.Wish == store.Buy && v.Status == store.Held
+		done = pollErr == nil && b.request.Wish == salestore.Buy && v.Status == salestore.Held
 	case <-time.After(pause):
 	}
 	b.pause = min(b.pause+b.pause/2, lastPause)
 	return v, done
 }
 
-func (c *counter) announce(reservations []store.Reservation) {
+func (c *counter) announce(reservations []salestore.Reservation) {
 	for _, r := range reservations {
-		if r.Status == store.Unknown { // asking again at once would only be refused again
+		if r.Status == salestore.Unknown { // asking again at once would only be refused again
 			continue
 		}
 		if committed, found := c.waiting.LoadAndDelete(r.Key); found {
-			committed.(chan store.Reservation) <- r
+			committed.(chan salestore.Reservation) <- r
 		}
 	}
 }
 
-func answered(request store.Request, now store.Reservation, async bool) bool {
+func answered(request salestore.Request, now salestore.Reservation, async bool) bool {
 	switch now.Status {
-	case store.Wait:
+	case salestore.Wait:
 		return false
-	case store.Pending:
-		return request.Wish == store.Look || request.Wish == store.Buy && (async || differs(request, now))
-	case store.Held:
-		return request.Wish == store.Look || request.Wish == store.Buy
+	case salestore.Pending:
+		return request.Wish == salestore.Look || request.Wish == salestore.Buy && (async || differs(request, now))
+	case salestore.Held:
+		return request.Wish == salestore.Look || request.Wish == salestore.Buy
 	}
 	return true
 }
 
-func differs(request store.Request, made store.Reservation) bool {
+func differs(request salestore.Request, made salestore.Reservation) bool {
 	return request.User != made.User || request.Quantity != made.Quantity
 }

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/batch"
 	"freshet/internal/health"
-	"freshet/internal/store"
 )
 
 // callRetryAfter is the pause after a call line has failed.
@@ -27,21 +27,21 @@ func (s *Sales) callSettler(id uint64, urgent bool) {
 
 // caller sends this process's calls down one line, so that no buyer waits for the Redis node that has the line.
 type caller struct {
-	line store.CallLine
+	line salestore.CallLine
 	wake chan struct{}
 
 	mu     sync.Mutex
 	urgent map[uint64]bool
 }
 
-func newCaller(line store.CallLine) *caller {
+func newCaller(line salestore.CallLine) *caller {
 	return &caller{line: line, wake: make(chan struct{}, 1), urgent: map[uint64]bool{}}
 }
 
 func (c *caller) add(id uint64, urgent bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.urgent) < store.MostCalls {
+	if len(c.urgent) < salestore.MostCalls {
 		c.urgent[id] = c.urgent[id] || urgent
 	}
 	batch.Wake(c.wake)
@@ -70,7 +70,7 @@ func (c *caller) run(ctx context.Context) {
 }
 
 // listen takes other processes' calls to one desk.
-func (s *settler) listen(line store.CallLine) {
+func (s *settler) listen(line salestore.CallLine) {
 	for s.ctx.Err() == nil {
 		err := recovering(func() error {
 			// If this settler has ended meanwhile, the call is passed on to the next.

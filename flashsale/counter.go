@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/batch"
-	"freshet/internal/store"
 )
 
 // The settler vouches for a sale only when it is called, so buyers watch the age of its word.
@@ -29,10 +29,10 @@ const buyersAtOnce = 500
 type counter struct {
 	*Sales
 	id    uint64
-	calls batch.Batcher[store.Request, verdict]
+	calls batch.Batcher[salestore.Request, verdict]
 
 	mu          sync.RWMutex
-	stock       store.Stock
+	stock       salestore.Stock
 	refuseUntil time.Time
 	// winners are the hashes of the first so many keys that a build has allocated. Those keys must still ask Redis.
 	build   string
@@ -47,8 +47,8 @@ type counter struct {
 }
 
 type verdict struct {
-	store.Stock
-	store.Reservation
+	salestore.Stock
+	salestore.Reservation
 }
 
 func (s *Sales) counter(id uint64) (c *counter, exists bool) {
@@ -61,7 +61,7 @@ func (s *Sales) counter(id uint64) (c *counter, exists bool) {
 	}
 	c = &counter{Sales: s, id: id, seed: maphash.MakeSeed()}
 	c.calls.Size = buyersAtOnce
-	c.calls.Run = func(requests []store.Request) (verdicts []verdict, err error) {
+	c.calls.Run = func(requests []salestore.Request) (verdicts []verdict, err error) {
 		err = recovering(func() error {
 			verdicts, err = c.call(requests)
 			return err
@@ -75,17 +75,17 @@ func (s *Sales) counter(id uint64) (c *counter, exists bool) {
 	return c, true
 }
 
-func (c *counter) recall(request store.Request) (verdict, bool) {
+func (c *counter) recall(request salestore.Request) (verdict, bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	if _, won := c.winners[maphash.String(c.seed, request.Key)]; won || !time.Now().Before(c.refuseUntil) {
 		return verdict{}, false
 	}
-	v := verdict{Stock: c.stock, Status: store.Unknown}
-	if request.Wish == store.Buy {
-		v.Status = store.SoldOut
+	v := verdict{Stock: c.stock, Status: salestore.Unknown}
+	if request.Wish == salestore.Buy {
+		v.Status = salestore.SoldOut
 		if !c.stock.Started {
-			v.Status = store.NotStarted
+			v.Status = salestore.NotStarted
 		}
 		c.metrics.fromMemory.Inc()
 	}
@@ -94,10 +94,10 @@ func (c *counter) recall(request store.Request) (verdict, bool) {
 
 // needsSettler reports whether Redis answered, but has no counters to answer with.
 func needsSettler(err error) bool {
-	return errors.Is(err, store.ErrSaleUnready) || errors.Is(err, store.ErrSaleDamaged)
+	return errors.Is(err, salestore.ErrSaleUnready) || errors.Is(err, salestore.ErrSaleDamaged)
 }
 
-func (c *counter) call(requests []store.Request) ([]verdict, error) {
+func (c *counter) call(requests []salestore.Request) ([]verdict, error) {
 	caller, sent := c.describeCaller(), time.Now()
 	served, err := c.Store.ServeSale(context.Background(), c.id, caller, requests)
 	if needsSettler(err) {
@@ -119,17 +119,17 @@ func (c *counter) call(requests []store.Request) ([]verdict, error) {
 	verdicts := make([]verdict, len(requests))
 	for i, answer := range served.Answers {
 		verdicts[i] = verdict{served.Stock, answer}
-		if answer.Status == store.Allocated {
+		if answer.Status == salestore.Allocated {
 			c.metrics.allocated.Add(float64(requests[i].Quantity))
 		}
 	}
 	return verdicts, nil
 }
 
-func (c *counter) describeCaller() store.Caller {
+func (c *counter) describeCaller() salestore.Caller {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	caller := store.Caller{Build: c.build, Winners: c.known}
+	caller := salestore.Caller{Build: c.build, Winners: c.known}
 	waitedEnough := time.Since(c.unattendedAt) < attendedFor && time.Since(c.unattendedSince) > renewalWait
 	if !waitedEnough {
 		caller.LeastTrustLeft = c.trustFor() - attendedFor
@@ -150,7 +150,7 @@ func (c *counter) noteAttendance(attended bool) {
 	c.unattendedAt = time.Now()
 }
 
-func (c *counter) remember(served store.Served, caller store.Caller, sent time.Time) {
+func (c *counter) remember(served salestore.Served, caller salestore.Caller, sent time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.build != caller.Build || c.known != caller.Winners { // another call has got further

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/health"
-	"freshet/internal/store"
 )
 
 const (
@@ -123,7 +123,7 @@ func (s *settler) openDesk(desk int) {
 }
 
 // pingRedis runs for each line of one desk. On a Cluster those are far apart, so one node that hangs cuts nobody off.
-func (s *Sales) pingRedis(ctx context.Context, line store.CallLine) {
+func (s *Sales) pingRedis(ctx context.Context, line salestore.CallLine) {
 	for ctx.Err() == nil {
 		if line.Ping(ctx) == nil {
 			s.redisAnsweredAt.Store(new(time.Now()))

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/health"
 	"freshet/internal/protocol"
-	"freshet/internal/store"
 )
 
 const (
@@ -133,7 +133,7 @@ func (w *sweeper) releaseTogether(ids []uint64) error {
 				return err
 			}
 			for i := range rows {
-				rows[i].Status = store.Released
+				rows[i].Status = salestore.Released
 			}
 			rows, err = writeAccepted(s.ctx, rows, l.setStatuses, func(r row, _ error) { w.refusing[r.saleID] = true })
 			if err != nil {
@@ -147,7 +147,7 @@ func (w *sweeper) releaseTogether(ids []uint64) error {
 		if err != nil {
 			return err
 		}
-		s.metrics.settled.WithLabelValues(string(store.Released)).Add(float64(len(rows)))
+		s.metrics.settled.WithLabelValues(string(salestore.Released)).Add(float64(len(rows)))
 		if len(rows) < rowsAtOnce {
 			return nil
 		}
@@ -180,10 +180,10 @@ func (l *ledger) lockDueHolds(ctx context.Context, ids []uint64) ([]row, error) 
 }
 
 // dueHolds returns a request for each, and settling any request ends a hold that has run out.
-func (l *ledger) dueHolds(ctx context.Context, id uint64) (requests []store.Request, err error) {
+func (l *ledger) dueHolds(ctx context.Context, id uint64) (requests []salestore.Request, err error) {
 	rows, err := l.selectRows(ctx, "", "sale_id = ? AND "+isDue+" ORDER BY expires_at LIMIT ?", id, rowsAtOnce)
 	for _, due := range rows {
-		requests = append(requests, store.Request{Wish: store.Look, Key: due.Key})
+		requests = append(requests, salestore.Request{Wish: salestore.Look, Key: due.Key})
 	}
 	return requests, err
 }

@@ -17,12 +17,12 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/config"
 	"freshet/internal/follow"
 	"freshet/internal/frame"
 	"freshet/internal/health"
 	"freshet/internal/source"
-	"freshet/internal/store"
 	"freshet/internal/view"
 )
 
@@ -33,7 +33,7 @@ const MostConnections = 4
 const (
 	standbyConnections = 1
 
-	desks = store.Desks
+	desks = salestore.Desks
 	// keptCounters bounds the sales that a process remembers for their buyers.
 	keptCounters = 4096
 	// leastTrust is the least time for which the settler's word on a sale holds.
@@ -47,7 +47,7 @@ type Sales struct {
 	Config   *config.Config
 	Source   *source.Source
 	Catalog  *view.Catalog
-	Store    *store.Store
+	Store    *salestore.Store
 	Follower *follow.Follower
 	Board    *health.Board
 	Registry prometheus.Registerer

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"freshet/internal/store"
+	"freshet/flashsale/salestore"
 )
 
 const (
@@ -15,19 +15,19 @@ const (
 // tally is a sale's reservations in MySQL: how many there are, and their units.
 type tally struct{ rows, held, confirmed int64 }
 
-func (t *tally) remove(r store.Reservation) {
+func (t *tally) remove(r salestore.Reservation) {
 	t.rows--
-	if r.Status == store.Held {
+	if r.Status == salestore.Held {
 		t.held -= r.Quantity
 	}
-	if r.Status == store.Confirmed {
+	if r.Status == salestore.Confirmed {
 		t.confirmed -= r.Quantity
 	}
 }
 
 // book is what MySQL last said of a sale, and what the settler has written since.
 type book struct {
-	terms store.Terms
+	terms salestore.Terms
 	tally tally
 }
 
@@ -36,7 +36,7 @@ func (b *book) left() int64 { return b.terms.Total - b.tally.held - b.tally.conf
 // row is a reservation with its sale.
 type row struct {
 	saleID uint64
-	store.Reservation
+	salestore.Reservation
 }
 
 // claim names a desk's lock and the connection that should have it.
@@ -57,7 +57,7 @@ func unpadded(column string) string {
 }
 
 // terms also reads MySQL's clock, and fails unless the desk is still this settler's. With a locking clause it begins a transaction.
-func (l *ledger) terms(ctx context.Context, id uint64, desk claim, locking string) (terms store.Terms, now time.Time, err error) {
+func (l *ledger) terms(ctx context.Context, id uint64, desk claim, locking string) (terms salestore.Terms, now time.Time, err error) {
 	query := "SELECT total, COALESCE(per_user_limit, -1), IF(started, 0, COALESCE(GREATEST(0, " + millis("starts_at") + "), -1)), " +
 		millis("UTC_TIMESTAMP(3)") + ", IS_USED_LOCK(?) <=> ? FROM " + l.sales + " WHERE id = ?"
 	if locking != "" {
@@ -121,7 +121,7 @@ func (l *ledger) selectRows(ctx context.Context, before, where string, args ...a
 }
 
 // reservations returns the next page of a sale's reservations, in the order of their keys.
-func (l *ledger) reservations(ctx context.Context, id uint64, after string) (page []store.Reservation, err error) {
+func (l *ledger) reservations(ctx context.Context, id uint64, after string) (page []salestore.Reservation, err error) {
 	rows, err := l.selectRows(ctx, "", "sale_id = ? AND request_id > ? ORDER BY request_id LIMIT ?", id, after, rowsAtOnce)
 	for _, r := range rows {
 		page = append(page, r.Reservation)

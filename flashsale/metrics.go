@@ -4,12 +4,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"freshet/internal/store"
+	"freshet/flashsale/salestore"
 )
 
 type metrics struct {
 	allocated, fromMemory, overruled, rebuilds prometheus.Counter
-	refusals                                   map[store.Status]prometheus.Counter
+	refusals                                   map[salestore.Status]prometheus.Counter
 	settled                                    *prometheus.CounterVec
 	desks                                      prometheus.Gauge
 	lag                                        prometheus.Histogram
@@ -26,8 +26,8 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		fromMemory: counter("freshet_sale_memory_refusals_total", "Refusals that needed no call to Redis."),
 		overruled:  counter("freshet_sale_overruled_total", "Allocations that MySQL refused."),
 		rebuilds:   counter("freshet_sale_rebuilds_total", "Times that a sale's counters were built from MySQL."),
-		refusals: map[store.Status]prometheus.Counter{
-			store.SoldOut: refusals.WithLabelValues("sold_out"), store.NotStarted: refusals.WithLabelValues("not_started"), store.OverLimit: refusals.WithLabelValues("over_limit"),
+		refusals: map[salestore.Status]prometheus.Counter{
+			salestore.SoldOut: refusals.WithLabelValues("sold_out"), salestore.NotStarted: refusals.WithLabelValues("not_started"), salestore.OverLimit: refusals.WithLabelValues("over_limit"),
 		},
 		settled: factory.NewCounterVec(prometheus.CounterOpts{Name: "freshet_sale_settled_total", Help: "Reservations written to MySQL."}, []string{"status"}),
 		desks:   factory.NewGauge(prometheus.GaugeOpts{Name: "freshet_sale_desks", Help: "How many of the four desks this process settles for."}),

@@ -6,8 +6,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/listener"
-	"freshet/internal/store"
 )
 
 // maxNameLength is that of the columns for keys and users, in characters.
@@ -37,7 +37,7 @@ func unquote(written string) (key string, quoted bool) {
 }
 
 // withKey keeps the quoted spelling too, since a reservation may be stored under it.
-func withKey(request store.Request, subject, written string) (store.Request, error) {
+func withKey(request salestore.Request, subject, written string) (salestore.Request, error) {
 	key, quoted := unquote(written)
 	request.Key = key
 	if quoted {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/listener"
-	"freshet/internal/store"
 )
 
 const keyHeader = "the Idempotency-Key header"
@@ -22,13 +22,13 @@ func refusal(status int, kind, title, detail string) *listener.Problem {
 }
 
 var (
-	refusals = map[store.Status]*listener.Problem{
-		store.SoldOut:    refusal(fasthttp.StatusConflict, "sold-out", "Sold out", "the sale does not have that many left"),
-		store.NotStarted: refusal(fasthttp.StatusConflict, "not-started", "Not started", "the sale is not open"),
-		store.OverLimit:  refusal(fasthttp.StatusConflict, "over-limit", "Over the limit", "the user would have more than the sale allows"),
-		store.Released:   refusal(fasthttp.StatusConflict, "released", "Released", "the reservation was released, or has expired; buy with a new key"),
-		store.Confirmed:  refusal(fasthttp.StatusConflict, "confirmed", "Confirmed", "the reservation is confirmed, and cannot be released"),
-		store.Unknown:    {Status: fasthttp.StatusNotFound, Detail: "the sale has no reservation with this key"},
+	refusals = map[salestore.Status]*listener.Problem{
+		salestore.SoldOut:    refusal(fasthttp.StatusConflict, "sold-out", "Sold out", "the sale does not have that many left"),
+		salestore.NotStarted: refusal(fasthttp.StatusConflict, "not-started", "Not started", "the sale is not open"),
+		salestore.OverLimit:  refusal(fasthttp.StatusConflict, "over-limit", "Over the limit", "the user would have more than the sale allows"),
+		salestore.Released:   refusal(fasthttp.StatusConflict, "released", "Released", "the reservation was released, or has expired; buy with a new key"),
+		salestore.Confirmed:  refusal(fasthttp.StatusConflict, "confirmed", "Confirmed", "the reservation is confirmed, and cannot be released"),
+		salestore.Unknown:    {Status: fasthttp.StatusNotFound, Detail: "the sale has no reservation with this key"},
 	}
 	errKeyReused = refusal(fasthttp.StatusUnprocessableEntity, "key-reused", "Key reused", "this Idempotency-Key was sent before with another user or quantity")
 	errNoSale    = &listener.Problem{Status: fasthttp.StatusNotFound, Detail: "there is no such sale"}
@@ -53,9 +53,9 @@ func (s *Sales) Serve(http *fasthttp.RequestCtx, path string) error {
 	if !exists {
 		return errNoSale
 	}
-	if request.Wish == store.Buy && !isName(request.Key) {
+	if request.Wish == salestore.Buy && !isName(request.Key) {
 		// What is between the quotes is no key, so only a reservation that is stored with them can be meant.
-		stored, err := c.ask(store.Request{Wish: store.Look, Reservation: request.Reservation, SentQuoted: request.SentQuoted}, false)
+		stored, err := c.ask(salestore.Request{Wish: salestore.Look, Reservation: request.Reservation, SentQuoted: request.SentQuoted}, false)
 		if err != nil {
 			return c.unavailable(request, err)
 		}
@@ -73,9 +73,9 @@ func (s *Sales) Serve(http *fasthttp.RequestCtx, path string) error {
 		return errNoSale
 	case rest == "":
 		return writeJSON(http, v.Stock)
-	case request.Wish == store.Buy && made && differs(request, v.Reservation):
+	case request.Wish == salestore.Buy && made && differs(request, v.Reservation):
 		return errKeyReused
-	case !made, v.Status == store.Confirmed && request.Wish == store.Release, v.Status == store.Released && (request.Wish == store.Buy || request.Wish == store.Confirm):
+	case !made, v.Status == salestore.Confirmed && request.Wish == salestore.Release, v.Status == salestore.Released && (request.Wish == salestore.Buy || request.Wish == salestore.Confirm):
 		if count := s.metrics.refusals[v.Status]; count != nil {
 			count.Inc()
 		}
@@ -84,28 +84,28 @@ func (s *Sales) Serve(http *fasthttp.RequestCtx, path string) error {
 	return writeReservation(http, id, request.Wish, v.Reservation)
 }
 
-func parseRequest(http *fasthttp.RequestCtx, path string) (request store.Request, err error) {
+func parseRequest(http *fasthttp.RequestCtx, path string) (request salestore.Request, err error) {
 	rest, isReservation := strings.CutPrefix(path, "reservations/")
 	key, action, hasAction := strings.Cut(rest, "/")
 	method, allowed := string(http.Method()), "POST"
-	switch request.Wish = store.Look; {
+	switch request.Wish = salestore.Look; {
 	case path == "":
 		allowed = "GET, HEAD"
 	case path == "reservations":
-		request.Wish = store.Buy
+		request.Wish = salestore.Buy
 	case !isReservation || hasAction && action != "confirm":
 		return request, errNoRoute
 	case hasAction:
-		request.Wish = store.Confirm
+		request.Wish = salestore.Confirm
 	default:
 		if allowed = "GET, HEAD, DELETE"; http.IsDelete() {
-			request.Wish = store.Release
+			request.Wish = salestore.Release
 		}
 	}
 	for choice := range strings.SplitSeq(allowed, ", ") {
 		switch {
 		case choice != method:
-		case request.Wish == store.Buy:
+		case request.Wish == salestore.Buy:
 			return parsePurchase(http)
 		case path == "":
 			return request, nil
@@ -121,15 +121,15 @@ func parseRequest(http *fasthttp.RequestCtx, path string) (request store.Request
 	return request, &listener.Problem{Status: fasthttp.StatusMethodNotAllowed, Detail: "use " + allowed}
 }
 
-func parsePurchase(http *fasthttp.RequestCtx) (store.Request, error) {
+func parsePurchase(http *fasthttp.RequestCtx) (salestore.Request, error) {
 	var body struct {
 		User     string `json:"user_id"`
 		Quantity int64  `json:"quantity"`
 	}
 	if json.Unmarshal(http.PostBody(), &body, json.RejectUnknownMembers(true)) != nil {
-		return store.Request{}, listener.BadRequest(`the body must be {"user_id":"u1","quantity":1}`)
+		return salestore.Request{}, listener.BadRequest(`the body must be {"user_id":"u1","quantity":1}`)
 	}
-	request := store.Request{Wish: store.Buy, User: body.User, Quantity: body.Quantity}
+	request := salestore.Request{Wish: salestore.Buy, User: body.User, Quantity: body.Quantity}
 	if body.Quantity < 1 || body.Quantity > math.MaxUint32 {
 		return request, listener.BadRequest("quantity must be from 1 to 4294967295")
 	}
@@ -139,24 +139,24 @@ func parsePurchase(http *fasthttp.RequestCtx) (store.Request, error) {
 	return withKey(request, keyHeader, string(http.Request.Header.Peek("Idempotency-Key")))
 }
 
-func writeReservation(http *fasthttp.RequestCtx, id uint64, wish store.Wish, r store.Reservation) error {
+func writeReservation(http *fasthttp.RequestCtx, id uint64, wish salestore.Wish, r salestore.Reservation) error {
 	body := struct {
-		Key       string       `json:"key"`
-		User      string       `json:"user_id"`
-		Quantity  int64        `json:"quantity"`
-		Status    store.Status `json:"status"`
-		ExpiresAt string       `json:"expires_at,omitzero"`
+		Key       string           `json:"key"`
+		User      string           `json:"user_id"`
+		Quantity  int64            `json:"quantity"`
+		Status    salestore.Status `json:"status"`
+		ExpiresAt string           `json:"expires_at,omitzero"`
 	}{r.Key, r.User, r.Quantity, r.Status, ""}
 	switch {
-	case r.Status == store.Pending:
+	case r.Status == salestore.Pending:
 		http.SetStatusCode(fasthttp.StatusAccepted)
-	case wish == store.Buy:
+	case wish == salestore.Buy:
 		http.SetStatusCode(fasthttp.StatusCreated)
 	}
-	if r.Status == store.Held {
+	if r.Status == salestore.Held {
 		body.ExpiresAt = r.ExpiresAt.Format("2006-01-02T15:04:05.000Z")
 	}
-	if wish == store.Buy {
+	if wish == salestore.Buy {
 		http.Response.Header.Set(fasthttp.HeaderLocation, "/v1/sales/"+strconv.FormatUint(id, 10)+"/reservations/"+url.PathEscape(r.Key))
 	}
 	return writeJSON(http, &body)

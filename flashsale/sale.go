@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/health"
-	"freshet/internal/store"
 )
 
 const (
@@ -49,8 +49,8 @@ type sale struct {
 	keyObstacles map[string]error
 
 	// The rest belongs to the sale's goroutine.
-	turn    store.Turn
-	backlog store.Backlog
+	turn    salestore.Turn
+	backlog salestore.Backlog
 	book
 	lane             lane
 	expiryDue        bool
@@ -78,7 +78,7 @@ func (s *sale) run() {
 	more := false
 	for s.takeNews(more) {
 		err := recovering(s.step)
-		if errors.Is(err, store.ErrTurnLost) || errors.Is(err, store.ErrSaleDamaged) {
+		if errors.Is(err, salestore.ErrTurnLost) || errors.Is(err, salestore.ErrSaleDamaged) {
 			s.forget()
 			err = recovering(s.step)
 		}
@@ -114,7 +114,7 @@ func (s *sale) takeNews(more bool) bool {
 
 // forget makes the next step start from what Redis and MySQL have.
 func (s *sale) forget() {
-	s.turn, s.backlog, s.auditDue = store.Turn{}, store.Backlog{}, true
+	s.turn, s.backlog, s.auditDue = salestore.Turn{}, salestore.Backlog{}, true
 }
 
 func (s *sale) setObstacle(err error) {
@@ -158,7 +158,7 @@ func (s *sale) backOff(err error) (again bool) {
 		s.troubles.note(s.id, err) // the buyers may be another process's, which does not know why they wait
 	}
 	if isConflict(err) {
-		s.backlog = store.Backlog{} // nothing was written, so the counters are still right
+		s.backlog = salestore.Backlog{} // nothing was written, so the counters are still right
 	} else {
 		s.forget()
 	}
@@ -176,7 +176,7 @@ func (s *sale) step() error {
 	if s.needsAudit() {
 		err = s.audit()
 	} else if len(s.backlog.Queue) == 0 {
-		err = s.vouch(store.Settlement{})
+		err = s.vouch(salestore.Settlement{})
 	}
 	if err != nil {
 		return err
@@ -200,7 +200,7 @@ func (s *sale) step() error {
 
 // commitBatch returns nil if there turns out to be nothing to settle.
 func (s *sale) commitBatch() (t *transaction, err error) {
-	var due []store.Request
+	var due []salestore.Request
 	err = s.useMySQL(func(l *ledger) (err error) {
 		if s.expiryDue {
 			due, err = l.dueHolds(s.ctx, s.id)
@@ -213,7 +213,7 @@ func (s *sale) commitBatch() (t *transaction, err error) {
 		t, err = s.settle(l, append(s.backlog.Queue, due...), patient)
 		return err
 	})
-	if err == nil && slices.ContainsFunc(due, func(r store.Request) bool { return t.refused[r.Key] != nil }) {
+	if err == nil && slices.ContainsFunc(due, func(r salestore.Request) bool { return t.refused[r.Key] != nil }) {
 		s.expiryRestsUntil = time.Now().Add(expiryRest)
 	}
 	s.expiryDue = err == nil && len(due) == rowsAtOnce && len(t.changed) > 0 // otherwise the sweeper says so again
@@ -260,7 +260,7 @@ func (s *sale) publish(t *transaction) error {
 		return s.rebuild()
 	}
 	s.setObstacle(nil)
-	err := s.vouch(store.Settlement{Changed: t.reservations, Done: s.backlog.Done + int64(len(s.backlog.Queue))})
+	err := s.vouch(salestore.Settlement{Changed: t.reservations, Done: s.backlog.Done + int64(len(s.backlog.Queue))})
 	if c, found := s.counters.Peek(s.id); found {
 		c.announce(t.decided())
 	}
@@ -273,12 +273,12 @@ func (s *sale) publish(t *transaction) error {
 // gather waits a moment for as many buyers as were there a moment ago. Otherwise the first to arrive would get a slow sum to itself.
 func (s *sale) gather(buyers int, patience time.Duration) error {
 	giveUpAt := time.Now().Add(patience)
-	for buyers > 1 && len(s.backlog.Queue) < min(buyers, store.QueueAtOnce) && time.Now().Before(giveUpAt) {
+	for buyers > 1 && len(s.backlog.Queue) < min(buyers, salestore.QueueAtOnce) && time.Now().Before(giveUpAt) {
 		err := health.Pause(s.ctx, max(leastGatherPause, patience/gatherLooks))
 		if err != nil {
 			return err
 		}
-		err = s.vouch(store.Settlement{})
+		err = s.vouch(salestore.Settlement{})
 		if err != nil {
 			return err
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"freshet/internal/store"
+	"freshet/flashsale/salestore"
 )
 
 // transaction judges one batch of a sale's requests, under the lock on the sale's row.
@@ -14,13 +14,13 @@ type transaction struct {
 	now  time.Time
 	hold time.Duration
 	// rows has the reservation of each key that has one, and bought the units of each buyer.
-	rows   map[string]store.Reservation
+	rows   map[string]salestore.Reservation
 	bought map[string]int64
 	// busy are the keys whose rows another transaction has locked. They stay as they are, and their buyers ask again.
 	busy map[string]bool
 
 	// reservations has each key's row afterwards, or Unknown if it has none.
-	reservations   []store.Reservation
+	reservations   []salestore.Reservation
 	added, changed []row
 	overruled      int
 	// refused has MySQL's error for each key whose row it would not add or change.
@@ -32,7 +32,7 @@ type transaction struct {
 }
 
 // settle commits a batch. Unless it is patient, it fails sooner than wait for another transaction's lock.
-func (s *sale) settle(l *ledger, requests []store.Request, patient bool) (*transaction, error) {
+func (s *sale) settle(l *ledger, requests []salestore.Request, patient bool) (*transaction, error) {
 	t, err := s.begin(l, requests, patient)
 	if err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func (s *sale) settle(l *ledger, requests []store.Request, patient bool) (*trans
 }
 
 // begin locks the sale, and reads all that the requests depend on.
-func (s *sale) begin(l *ledger, requests []store.Request, patient bool) (t *transaction, err error) {
+func (s *sale) begin(l *ledger, requests []salestore.Request, patient bool) (t *transaction, err error) {
 	t = &transaction{book: s.book, hold: l.hold, bought: map[string]int64{}, refused: map[string]error{}}
 	locking := "FOR UPDATE NOWAIT"
 	if patient {
@@ -89,7 +89,7 @@ func (s *sale) begin(l *ledger, requests []store.Request, patient bool) (t *tran
 }
 
 // lookUp reads the keys' rows, and locks the holds among them. Only a hold can change.
-func (s *sale) lookUp(l *ledger, t *transaction, requests []store.Request) error {
+func (s *sale) lookUp(l *ledger, t *transaction, requests []salestore.Request) error {
 	selectKeys := func(keys []any, locking string) ([]row, error) {
 		return l.selectRows(s.ctx, "", "request_id IN "+placeholders(len(keys))+" AND sale_id = ?"+locking, append(keys, s.id)...)
 	}
@@ -101,10 +101,10 @@ func (s *sale) lookUp(l *ledger, t *transaction, requests []store.Request) error
 	if err != nil {
 		return err
 	}
-	t.rows, t.busy = make(map[string]store.Reservation, len(requests)), map[string]bool{}
+	t.rows, t.busy = make(map[string]salestore.Reservation, len(requests)), map[string]bool{}
 	for _, r := range found {
 		t.rows[r.Key] = r.Reservation
-		if r.Status == store.Held {
+		if r.Status == salestore.Held {
 			t.busy[r.Key] = true
 			holds = append(holds, r.Key)
 		}
@@ -120,14 +120,14 @@ func (s *sale) lookUp(l *ledger, t *transaction, requests []store.Request) error
 	return err
 }
 
-func (t *transaction) isPurchase(request store.Request) bool {
+func (t *transaction) isPurchase(request salestore.Request) bool {
 	_, exists := t.rows[request.Key]
-	return !exists && request.Wish == store.Buy && request.Status == store.Pending
+	return !exists && request.Wish == salestore.Buy && request.Status == salestore.Pending
 }
 
 // write ends holds before it judges purchases, since a hold that MySQL will not release frees no stock.
-func (t *transaction) write(ctx context.Context, l *ledger, id uint64, requests []store.Request) (err error) {
-	var stored, others []store.Request
+func (t *transaction) write(ctx context.Context, l *ledger, id uint64, requests []salestore.Request) (err error) {
+	var stored, others []salestore.Request
 	for _, request := range requests {
 		if _, exists := t.rows[request.Key]; exists {
 			stored = append(stored, request)
@@ -148,15 +148,15 @@ func (t *transaction) write(ctx context.Context, l *ledger, id uint64, requests 
 }
 
 // judge decides each request in turn, and returns the rows to write.
-func (t *transaction) judge(id uint64, requests []store.Request) (written []row) {
-	before := make(map[string]store.Status, len(requests))
+func (t *transaction) judge(id uint64, requests []salestore.Request) (written []row) {
+	before := make(map[string]salestore.Status, len(requests))
 	for _, request := range requests {
 		before[request.Key] = t.rows[request.Key].Status
 	}
 	for _, request := range requests {
 		if t.isPurchase(request) {
 			t.buy(request.Reservation)
-		} else if t.rows[request.Key].Status == store.Held && !t.busy[request.Key] {
+		} else if t.rows[request.Key].Status == salestore.Held && !t.busy[request.Key] {
 			t.endHold(request)
 		}
 	}
@@ -168,7 +168,7 @@ func (t *transaction) judge(id uint64, requests []store.Request) (written []row)
 	return written
 }
 
-func (t *transaction) buy(r store.Reservation) {
+func (t *transaction) buy(r salestore.Reservation) {
 	overLimit := t.terms.Limit >= 0 && t.bought[r.User]+r.Quantity > t.terms.Limit
 	if overLimit || r.Quantity > t.left() {
 		t.overruled++
@@ -179,21 +179,21 @@ func (t *transaction) buy(r store.Reservation) {
 		t.overruled++
 		return
 	}
-	r.Status, r.ExpiresAt = store.Held, t.now.Add(t.hold)
+	r.Status, r.ExpiresAt = salestore.Held, t.now.Add(t.hold)
 	t.rows[r.Key] = r
 	t.tally.rows++
 	t.tally.held += r.Quantity
 	t.bought[r.User] += r.Quantity
 }
 
-func (t *transaction) endHold(request store.Request) {
+func (t *transaction) endHold(request salestore.Request) {
 	r := t.rows[request.Key]
 	switch {
-	case request.Wish == store.Release || !t.now.Before(r.ExpiresAt):
-		r.Status = store.Released
+	case request.Wish == salestore.Release || !t.now.Before(r.ExpiresAt):
+		r.Status = salestore.Released
 		t.bought[r.User] -= r.Quantity
-	case request.Wish == store.Confirm:
-		r.Status = store.Confirmed
+	case request.Wish == salestore.Confirm:
+		r.Status = salestore.Confirmed
 		t.tally.confirmed += r.Quantity
 	default:
 		return
@@ -205,13 +205,13 @@ func (t *transaction) endHold(request store.Request) {
 // keepHold undoes an endHold that MySQL has refused.
 func (t *transaction) keepHold(r row, why error) {
 	t.refused[r.Key] = why
-	if r.Status == store.Confirmed {
+	if r.Status == salestore.Confirmed {
 		t.tally.confirmed -= r.Quantity
 	} else {
 		t.bought[r.User] += r.Quantity
 	}
 	t.tally.held += r.Quantity
-	r.Status = store.Held
+	r.Status = salestore.Held
 	t.rows[r.Key] = r.Reservation
 }
 
@@ -222,7 +222,7 @@ func (t *transaction) withdraw(r row, why error) {
 	delete(t.rows, r.Key)
 }
 
-func (t *transaction) listReservations(requests []store.Request) {
+func (t *transaction) listReservations(requests []salestore.Request) {
 	listed := make(map[string]bool, len(requests))
 	for _, request := range requests {
 		if listed[request.Key] {
@@ -231,18 +231,18 @@ func (t *transaction) listReservations(requests []store.Request) {
 		listed[request.Key] = true
 		r, exists := t.rows[request.Key]
 		if !exists {
-			r = store.Reservation{Key: request.Key, Status: store.Unknown}
+			r = salestore.Reservation{Key: request.Key, Status: salestore.Unknown}
 		}
 		t.reservations = append(t.reservations, r)
 	}
 }
 
 // decided leaves out the busy and the refused keys, whose buyers would only ask again at once.
-func (t *transaction) decided() []store.Reservation {
+func (t *transaction) decided() []salestore.Reservation {
 	if len(t.busy)+len(t.refused) == 0 {
 		return t.reservations
 	}
-	return slices.DeleteFunc(slices.Clone(t.reservations), func(r store.Reservation) bool {
+	return slices.DeleteFunc(slices.Clone(t.reservations), func(r salestore.Reservation) bool {
 		return t.busy[r.Key] || t.refused[r.Key] != nil
 	})
 }

@@ -11,9 +11,9 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/health"
 	"freshet/internal/listener"
-	"freshet/internal/store"
 )
 
 const (
@@ -75,7 +75,7 @@ func troubleOf(err error) (kind *trouble, detail string) {
 		return lockTrouble, ""
 	case errors.Is(err, errRebuilding):
 		return rebuildTrouble, ""
-	case errors.Is(err, errUnsettled), errors.Is(err, errDeskLost), errors.Is(err, store.ErrSaleUnready), errors.Is(err, store.ErrTurnLost):
+	case errors.Is(err, errUnsettled), errors.Is(err, errDeskLost), errors.Is(err, salestore.ErrSaleUnready), errors.Is(err, salestore.ErrTurnLost):
 		return settlerTrouble, ""
 	case isRefusal(err):
 		return refusalTrouble, err.Error()
@@ -86,7 +86,7 @@ func troubleOf(err error) (kind *trouble, detail string) {
 }
 
 // unavailable notes that a buyer gets 503, and returns that reply.
-func (c *counter) unavailable(request store.Request, err error) error {
+func (c *counter) unavailable(request salestore.Request, err error) error {
 	kind, _ := troubleOf(err)
 	if settler := c.settlerOf(c.id); settler != nil && kind == settlerTrouble {
 		err = settler.obstacleOr(c.id, request.Key, err)

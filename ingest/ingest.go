@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/frame"
 	"freshet/internal/framelog"
 	"freshet/internal/health"
@@ -42,6 +43,7 @@ type Ingest struct {
 	Catalog  *view.Catalog
 	Frames   framelog.Log
 	Store    *store.Store
+	Peers    *coordination.Peers
 	Owner    *owner.Guard
 	Board    *health.Board
 	Log      *slog.Logger

@@ -7,8 +7,8 @@ import (
 	"encoding/json"
 	"time"
 
+	"freshet/internal/coordination"
 	"freshet/internal/health"
-	"freshet/internal/store"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 // takeTurns follows the binlog unless another process is doing that well. The lead only saves work,
 // so in doubt a process runs: while Redis is down every one does.
 func (in *Ingest) takeTurns(ctx context.Context) {
-	candidate := in.Store.NewCandidate(in.plan())
+	candidate := in.Peers.NewCandidate(in.Config.Shards, in.plan())
 	for {
 		for outranked(ctx, candidate) {
 			in.Board.Report(Part, nil)
@@ -37,7 +37,7 @@ func (in *Ingest) takeTurns(ctx context.Context) {
 }
 
 // lead renews only after frames have gone out, so a process that has lost MySQL or Kafka loses the lead.
-func (in *Ingest) lead(ctx context.Context, candidate *store.Candidate) {
+func (in *Ingest) lead(ctx context.Context, candidate *coordination.Candidate) {
 	in.Log.Info("this process ingests")
 	leading, yield := context.WithCancel(ctx)
 	defer yield()
@@ -53,7 +53,7 @@ func (in *Ingest) lead(ctx context.Context, candidate *store.Candidate) {
 	in.follow(leading)
 }
 
-func outranked(ctx context.Context, candidate *store.Candidate) bool {
+func outranked(ctx context.Context, candidate *coordination.Candidate) bool {
 	ctx, cancel := context.WithTimeout(ctx, leadFor/2)
 	defer cancel()
 	leads, err := candidate.Lead(ctx, leadFor)

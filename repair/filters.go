@@ -6,23 +6,23 @@ import (
 	"slices"
 	"time"
 
+	"freshet/internal/coordination"
 	"freshet/internal/health"
-	"freshet/internal/store"
 )
 
 // auditFilters has each API process scan the keys again, and returns those that a Bloom filter lacked.
 func (w *Walker) auditFilters(ctx context.Context, name string, repair bool) (missing []string, err error) {
-	audit, err := w.Store.RequestAudit(ctx, name, repair)
+	audit, err := w.Peers.RequestAudit(ctx, name, repair)
 	for err == nil {
-		var reports []store.FilterReport
+		var reports []coordination.FilterReport
 		// Another command's later request does as well, unless it asks for less.
-		if reports, audit, err = w.Store.FilterReports(ctx, name); err != nil {
+		if reports, audit, err = w.Peers.FilterReports(ctx, name); err != nil {
 			break
 		}
 		if audit.ID == "" || repair && !audit.Repair {
 			return w.auditFilters(ctx, name, repair)
 		}
-		if !slices.ContainsFunc(reports, func(report store.FilterReport) bool { return report.AuditID != audit.ID }) {
+		if !slices.ContainsFunc(reports, func(report coordination.FilterReport) bool { return report.AuditID != audit.ID }) {
 			return missingKeys(name, reports)
 		}
 		err = health.Pause(ctx, 50*time.Millisecond)
@@ -30,7 +30,7 @@ func (w *Walker) auditFilters(ctx context.Context, name string, repair bool) (mi
 	return nil, err
 }
 
-func missingKeys(name string, reports []store.FilterReport) (missing []string, err error) {
+func missingKeys(name string, reports []coordination.FilterReport) (missing []string, err error) {
 	for _, report := range reports {
 		if report.Failure != "" {
 			return nil, errors.New("an API process could not check the Bloom filter of " + name + ": " + report.Failure)

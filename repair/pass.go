@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"freshet/flashsale/salestore"
+	"freshet/internal/coordination"
 	"freshet/internal/source"
 	"freshet/internal/store"
 	"freshet/internal/view"
@@ -41,11 +43,11 @@ func (w *Walker) newPass(only string, dryRun bool) *pass {
 // Repair makes one full pass over a view, or over all. It waits for a pass that is under way.
 func (w *Walker) Repair(ctx context.Context, only string, dryRun bool) (Report, error) {
 	p := w.newPass(only, dryRun)
-	err := w.exclusively(ctx, store.RepairJob, func(ctx context.Context, job *store.Job) error {
+	err := w.exclusively(ctx, coordination.RepairJob, func(ctx context.Context, job *coordination.Job) error {
 		if err := p.run(ctx, "", func(string) error { return nil }); err != nil {
 			return err
 		}
-		var found store.Pass
+		var found coordination.Pass
 		p.report.addTo(&found)
 		return job.NotePass(ctx, found)
 	})
@@ -54,7 +56,7 @@ func (w *Walker) Repair(ctx context.Context, only string, dryRun bool) (Report, 
 
 // run scans from a cursor, and passes each later one to reached.
 func (p *pass) run(ctx context.Context, cursor string, reached func(string) error) error {
-	leftovers := p.Store.Leftovers()
+	leftovers := p.Store.Leftovers(salestore.New(p.Store.Redis).RemoveIfAbandoned)
 	for more := true; more; more = cursor != "" {
 		found, next, err := p.Store.Scan(ctx, cursor)
 		if err == nil && !p.dryRun {
@@ -183,6 +185,6 @@ func (p *pass) note(result verdicts) {
 	r.Keys = append(r.Keys, result.wrong[:min(len(result.wrong), keysListed-len(r.Keys))]...)
 }
 
-func (r Report) addTo(pass *store.Pass) {
+func (r Report) addTo(pass *coordination.Pass) {
 	pass.Checked, pass.Drifted, pass.Repaired = pass.Checked+r.Checked, pass.Drifted+r.Drifted, pass.Repaired+r.Repaired
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"freshet/internal/coordination"
 	"freshet/internal/fill"
 	"freshet/internal/framelog"
 	"freshet/internal/health"
-	"freshet/internal/store"
 	"freshet/internal/view"
 )
 
@@ -49,10 +49,10 @@ func (r Role) Run(ctx context.Context) {
 
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { r.schedule(ctx, store.RepairJob, r.Config.Repair.Every, r.scheduledPass) })
+	wg.Go(func() { r.schedule(ctx, coordination.RepairJob, r.Config.Repair.Every, r.scheduledPass) })
 	if every := r.Config.Snapshot.Every; every > 0 {
 		wg.Go(func() {
-			r.schedule(ctx, "snapshot", every, func(ctx context.Context, job *store.Job) error {
+			r.schedule(ctx, "snapshot", every, func(ctx context.Context, job *coordination.Job) error {
 				moved, err := r.snapshot(ctx, r.Kafka, job)
 				if err == nil {
 					r.Log.Info("a snapshot was taken", "keys", moved.Keys, "rows", moved.Rows)
@@ -70,12 +70,12 @@ func (r Role) Run(ctx context.Context) {
 
 // schedule runs a job when it is due or unfinished, in whichever process gets to it. Where Redis
 // knows of no earlier run, it counts from now: a Redis that has just been lost needs no extra load.
-func (r *Role) schedule(ctx context.Context, name string, every time.Duration, work func(context.Context, *store.Job) error) {
+func (r *Role) schedule(ctx context.Context, name string, every time.Duration, work func(context.Context, *coordination.Job) error) {
 	part := "scheduled " + name
 	r.Board.Note(part, nil)
 	for pause := time.Duration(0); health.Pause(ctx, pause) == nil; {
 		pause = min(every/4, 5*time.Second)
-		err := r.Store.RunJob(ctx, name, func(ctx context.Context, job *store.Job) error {
+		err := r.Peers.RunJob(ctx, name, func(ctx context.Context, job *coordination.Job) error {
 			switch {
 			case job.FinishedAt.IsZero() && job.Progress == "":
 				return job.Finish(ctx)
@@ -90,14 +90,14 @@ func (r *Role) schedule(ctx context.Context, name string, every time.Duration, w
 			}
 			return err
 		})
-		if !errors.Is(err, store.ErrLocked) && !errors.Is(err, fill.ErrDatabaseOff) {
+		if !errors.Is(err, coordination.ErrLocked) && !errors.Is(err, fill.ErrDatabaseOff) {
 			r.Board.Report(part, err)
 		}
 	}
 }
 
-func (r *Role) scheduledPass(ctx context.Context, job *store.Job) error {
-	p, found := r.newPass("", false), new(store.Pass)
+func (r *Role) scheduledPass(ctx context.Context, job *coordination.Job) error {
+	p, found := r.newPass("", false), new(coordination.Pass)
 	err := p.run(ctx, job.Progress, func(next string) error {
 		r.publish(p, found)
 		return job.Save(ctx, next)
@@ -109,7 +109,7 @@ func (r *Role) scheduledPass(ctx context.Context, job *store.Job) error {
 }
 
 // publish moves what a pass has found so far to the metrics and the log. It logs no values.
-func (r *Role) publish(p *pass, found *store.Pass) {
+func (r *Role) publish(p *pass, found *coordination.Pass) {
 	p.report.addTo(found)
 	r.checked.Add(float64(p.report.Checked))
 	r.logDrift(p.report)
@@ -124,8 +124,8 @@ func (r *Role) logDrift(report Report) {
 }
 
 func (r *Role) sample(ctx context.Context) error {
-	reads, err := r.Store.TakeReads(ctx)
-	p, keys, seen := r.newPass("", false), map[*view.View][]view.Key{}, map[store.Recent]bool{}
+	reads, err := r.Peers.TakeReads(ctx)
+	p, keys, seen := r.newPass("", false), map[*view.View][]view.Key{}, map[coordination.Recent]bool{}
 	for _, read := range reads {
 		if v, err := r.Catalog.View(read.View); err == nil && !seen[read] {
 			if key, err := v.ParseKey(read.Key); err == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"freshet/internal/coordination"
 	"freshet/internal/fill"
 	"freshet/internal/framelog"
 	"freshet/internal/position"
@@ -17,14 +18,14 @@ var errTimelineChanged = errors.New("MySQL restarted or failed over during the s
 
 // Snapshot writes an entry for every key in MySQL to Kafka.
 func (w *Walker) Snapshot(ctx context.Context, kafka *framelog.Kafka) (moved Moved, err error) {
-	err = w.exclusively(ctx, "snapshot", func(ctx context.Context, job *store.Job) error {
+	err = w.exclusively(ctx, "snapshot", func(ctx context.Context, job *coordination.Job) error {
 		moved, err = w.snapshot(ctx, kafka, job)
 		return err
 	})
 	return moved, err
 }
 
-func (w *Walker) snapshot(ctx context.Context, kafka *framelog.Kafka, job *store.Job) (Moved, error) {
+func (w *Walker) snapshot(ctx context.Context, kafka *framelog.Kafka, job *coordination.Job) (Moved, error) {
 	states, furthest, err := w.states(ctx)
 	if err != nil {
 		return Moved{}, err

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/fill"
 	"freshet/internal/health"
 	"freshet/internal/source"
@@ -36,6 +37,7 @@ type Walker struct {
 	Source  *source.Source
 	Catalog *view.Catalog
 	Store   *store.Store
+	Peers   *coordination.Peers
 	Filler  *fill.Filler
 	Log     *slog.Logger
 	// Progress is given each amount of work done.
@@ -154,11 +156,11 @@ func (w *Walker) walkKeys(ctx context.Context, names []string, from bookmark, pa
 }
 
 // exclusively waits for a job's lock.
-func (w *Walker) exclusively(ctx context.Context, name string, work func(context.Context, *store.Job) error) error {
+func (w *Walker) exclusively(ctx context.Context, name string, work func(context.Context, *coordination.Job) error) error {
 	for waited := false; ; waited = true {
 		began := false
-		err := w.Store.RunJob(ctx, name, func(ctx context.Context, job *store.Job) error { began = true; return work(ctx, job) })
-		if began || !errors.Is(err, store.ErrLocked) {
+		err := w.Peers.RunJob(ctx, name, func(ctx context.Context, job *coordination.Job) error { began = true; return work(ctx, job) })
+		if began || !errors.Is(err, coordination.ErrLocked) {
 			return err
 		}
 		if !waited {

@@ -8,7 +8,7 @@ import (
 	"encoding/json/v2"
 
 	"freshet/internal/config"
-	"freshet/internal/store"
+	"freshet/internal/coordination"
 	"freshet/internal/view"
 )
 
@@ -44,7 +44,7 @@ type warmProgress struct {
 // Entries last until a time, if one is given.
 func (w *Walker) Warm(ctx context.Context, only string, until time.Time) (Moved, error) {
 	var done tally
-	err := w.exclusively(ctx, "warm:"+only, func(ctx context.Context, job *store.Job) error {
+	err := w.exclusively(ctx, "warm:"+only, func(ctx context.Context, job *coordination.Job) error {
 		epochs, err := w.Store.Epochs(ctx)
 		if err != nil {
 			return err

@@ -11,9 +11,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/quota"
+	"freshet/internal/redisconn"
 	"freshet/internal/source"
-	"freshet/internal/store"
 )
 
 const (
@@ -35,36 +36,38 @@ var (
 type Gate struct {
 	limits config.Loads
 	source *source.Source
-	store  *store.Store
+	redis  *redisconn.Conn
+	peers  *coordination.Peers
 
 	// slots has one for each load of the share.
 	slots *quota.Pool
 	rate  *rate.Limiter
 	scans *semaphore.Weighted
 
-	control atomic.Pointer[store.Control]
+	control atomic.Pointer[coordination.Control]
 	// reserved counts the connections that this process's roles open by themselves.
 	reserved atomic.Int64
 
 	// reporting guards member and limit.
 	reporting sync.Mutex
-	member    *store.Member
+	member    *coordination.Member
 	// limit is how many loads all processes together may run.
 	limit int
 }
 
 // NewGate returns a gate that allows one load at a time until it has heard from Redis.
-func NewGate(limits config.Loads, src *source.Source, st *store.Store) *Gate {
+func NewGate(limits config.Loads, src *source.Source, conn *redisconn.Conn) *Gate {
+	peers := coordination.New(conn)
 	g := &Gate{
-		limits: limits, source: src, store: st, slots: quota.New(1), rate: rate.NewLimiter(1, 1), scans: semaphore.NewWeighted(1),
-		member: st.Join(1), limit: 1,
+		limits: limits, source: src, redis: conn, peers: peers, slots: quota.New(1), rate: rate.NewLimiter(1, 1), scans: semaphore.NewWeighted(1),
+		member: peers.Join(1), limit: 1,
 	}
-	g.adopt(store.Control{Share: 1})
+	g.adopt(coordination.Control{Share: 1})
 	return g
 }
 
 // Control is the last that was heard.
-func (g *Gate) Control() store.Control { return *g.control.Load() }
+func (g *Gate) Control() coordination.Control { return *g.control.Load() }
 
 func (g *Gate) queueLimit() time.Duration {
 	return max(longestRateWait, min(g.limits.Timeout, longestQueue))

@@ -6,8 +6,9 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"freshet/internal/coordination"
 	"freshet/internal/health"
-	"freshet/internal/store"
+	"freshet/internal/redisconn"
 )
 
 const (
@@ -21,8 +22,8 @@ func (g *Gate) Reserve(connections int) { g.reserved.Add(int64(connections)) }
 
 // Run keeps the share and the database switch current until ctx ends.
 func (g *Gate) Run(ctx context.Context, board *health.Board) {
-	board.Poll(ctx, store.Part, reportEvery, func(ctx context.Context) error {
-		board.Note("redis memory", g.store.Full())
+	board.Poll(ctx, redisconn.Part, reportEvery, func(ctx context.Context) error {
+		board.Note("redis memory", g.redis.Full())
 		return g.Report(ctx)
 	})
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportEvery)
@@ -32,7 +33,7 @@ func (g *Gate) Run(ctx context.Context, board *health.Board) {
 
 // RunWithoutLoads is Run for a process that uses MySQL but takes no share.
 func (g *Gate) RunWithoutLoads(ctx context.Context) {
-	member := g.store.Join(0)
+	member := g.peers.Join(0)
 	for ctx.Err() == nil {
 		_, _ = member.Claim(ctx, g.ownConnections(), false) // the process's role reports a failing Redis
 		_ = health.Pause(ctx, reportEvery)
@@ -78,11 +79,11 @@ func (g *Gate) updateLimit(ctx context.Context) bool {
 
 // defaultLimit gives loads what the other work leaves of the budget. A process with no connection for loads
 // could answer no miss, so each gets one even where the budget is too small for that.
-func defaultLimit(budget int, claims store.Claims) int {
+func defaultLimit(budget int, claims coordination.Claims) int {
 	return max(claims.Loaders, min(budget-claims.Connections, mostLoadsByDefault))
 }
 
-func (g *Gate) adopt(control store.Control) {
+func (g *Gate) adopt(control coordination.Control) {
 	perSecond := float64(g.limits.PerSecond) * float64(max(1, control.Share)) / float64(max(g.limit, control.Share))
 	g.rate.SetLimit(rate.Limit(perSecond))
 	g.rate.SetBurst(1 + int(perSecond/10))

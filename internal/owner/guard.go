@@ -77,7 +77,7 @@ func NewGuard(cfg *config.Config, src *source.Source, cache *store.Store, kafka 
 func (g *Guard) Enforce(connects bool) {
 	g.connects = connects
 	g.standing.Store(&standing{refusal: health.Starting})
-	g.store.Restrict(func() (time.Time, *health.Problem) {
+	g.store.Redis.Restrict(func() (time.Time, *health.Problem) {
 		now := g.standing.Load()
 		return now.from, cmp.Or(g.refusalOf(now), now.redisUnread)
 	})

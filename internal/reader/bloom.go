@@ -8,11 +8,11 @@ import (
 
 	"github.com/bits-and-blooms/bloom/v3"
 
+	"freshet/internal/coordination"
 	"freshet/internal/frame"
 	"freshet/internal/position"
 	"freshet/internal/protocol"
 	"freshet/internal/source"
-	"freshet/internal/store"
 	"freshet/internal/view"
 )
 
@@ -34,8 +34,8 @@ type blooms struct {
 type bloomView struct {
 	current, next atomic.Pointer[filter]
 	// audit is repair's latest request, and report the answer to the last one made.
-	audit  atomic.Pointer[store.Audit]
-	report atomic.Pointer[store.FilterReport]
+	audit  atomic.Pointer[coordination.Audit]
+	report atomic.Pointer[coordination.FilterReport]
 }
 
 type filter struct {
@@ -55,8 +55,8 @@ func newBlooms(parts Parts, counters *metrics) *blooms {
 	for name, spec := range parts.Config.Views {
 		if spec.Bloom {
 			b.views[name] = &bloomView{}
-			b.views[name].audit.Store(&store.Audit{})
-			b.views[name].report.Store(&store.FilterReport{})
+			b.views[name].audit.Store(&coordination.Audit{})
+			b.views[name].report.Store(&coordination.FilterReport{})
 		}
 	}
 	if len(b.views) > 0 {

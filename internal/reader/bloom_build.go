@@ -6,10 +6,10 @@ import (
 	"errors"
 	"time"
 
+	"freshet/internal/coordination"
 	"freshet/internal/health"
 	"freshet/internal/position"
 	"freshet/internal/protocol"
-	"freshet/internal/store"
 	"freshet/internal/view"
 )
 
@@ -26,7 +26,7 @@ var errNotFollowing = errors.New("the log does not cover the view yet")
 // exchange takes repair's requests, and gives it the answers.
 func (b *blooms) exchange(ctx context.Context, name string) {
 	for process, filters := rand.Text(), b.views[name]; ; {
-		if audit, err := b.Store.ReportFilter(ctx, name, process, *filters.report.Load()); err == nil {
+		if audit, err := b.Peers.ReportFilter(ctx, name, process, *filters.report.Load()); err == nil {
 			filters.audit.Store(&audit)
 		}
 		if health.Pause(ctx, exchangeEvery) != nil {
@@ -44,7 +44,7 @@ func (b *blooms) maintain(ctx context.Context, name string) {
 		if !audited && (err != nil || time.Now().Before(restUntil) || !b.outdated(v)) {
 			continue
 		}
-		began, report := time.Now(), store.FilterReport{AuditID: audit.ID}
+		began, report := time.Now(), coordination.FilterReport{AuditID: audit.ID}
 		if err == nil {
 			report.Missing, err = b.build(ctx, v, !audited || audit.Repair)
 		}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/fill"
 	"freshet/internal/follow"
 	"freshet/internal/framelog"
@@ -59,6 +60,7 @@ type Parts struct {
 	Source   *source.Source
 	Catalog  *view.Catalog
 	Store    *store.Store
+	Peers    *coordination.Peers
 	Gate     *fill.Gate
 	Filler   *fill.Filler
 	Follower *follow.Follower
@@ -111,7 +113,7 @@ func (r *Reader) Run(ctx context.Context) {
 	wg.Go(func() { r.parts.Follower.Run(ctx, r.parts.Frames, r.parts.Board) })
 	wg.Go(func() { r.memory.followDrops(ctx, r.parts.Store) })
 	wg.Go(func() { r.blooms.run(ctx) })
-	wg.Go(func() { r.sampler.run(ctx, r.parts.Store) })
+	wg.Go(func() { r.sampler.run(ctx, r.parts.Peers) })
 }
 
 // demand is what a task asks of any evidence just now.

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"freshet/internal/coordination"
 	"freshet/internal/health"
-	"freshet/internal/store"
 	"freshet/internal/view"
 )
 
@@ -15,23 +15,23 @@ const sampleEvery = 200 * time.Millisecond
 // sampler passes a few hits on to repair, which checks them.
 type sampler struct {
 	wanted atomic.Bool
-	taken  chan store.Recent
+	taken  chan coordination.Recent
 }
 
-func newSampler() *sampler { return &sampler{taken: make(chan store.Recent, 1)} }
+func newSampler() *sampler { return &sampler{taken: make(chan coordination.Recent, 1)} }
 
 func (s *sampler) offer(v *view.View, key view.Key) {
 	if s.wanted.Load() && s.wanted.Swap(false) {
-		s.taken <- store.Recent{View: v.Name, Key: key.Text}
+		s.taken <- coordination.Recent{View: v.Name, Key: key.Text}
 	}
 }
 
-func (s *sampler) run(ctx context.Context, st *store.Store) {
+func (s *sampler) run(ctx context.Context, peers *coordination.Peers) {
 	for health.Pause(ctx, sampleEvery) == nil {
 		s.wanted.Store(true)
 		select {
 		case read := <-s.taken:
-			_ = st.NoteRead(ctx, read) // a lost sample does no harm
+			_ = peers.NoteRead(ctx, read) // a lost sample does no harm
 		case <-ctx.Done():
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"freshet/internal/config"
 	"freshet/internal/fill"
 	"freshet/internal/health"
-	"freshet/internal/store"
+	"freshet/internal/redisconn"
 )
 
 const (
@@ -71,6 +71,6 @@ func (t *troubles) bypassed(viewName string, err error) {
 			problem.Fix = "after a schema change or a restart of MySQL or Redis this passes by itself; " +
 				"otherwise run ingest and the projectors with the same views and shards as this process"
 		}
-		t.board.NoteFor(store.Part+" for "+viewName, problem, bypassesShownFor)
+		t.board.NoteFor(redisconn.Part+" for "+viewName, problem, bypassesShownFor)
 	})
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func (s *Service) walker(progress func(int)) repair.Walker {
-	return repair.Walker{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Filler: s.filler, Log: s.log, Progress: progress}
+	return repair.Walker{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Peers: s.Peers, Filler: s.filler, Log: s.log, Progress: progress}
 }
 
 // WithWalker runs a command that loads rows, within the limits that all processes share.

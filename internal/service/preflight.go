@@ -14,8 +14,8 @@ import (
 	"freshet/internal/framelog"
 	"freshet/internal/health"
 	"freshet/internal/owner"
+	"freshet/internal/redisconn"
 	"freshet/internal/source"
-	"freshet/internal/store"
 )
 
 // Check examines every server and view, and changes nothing.
@@ -25,7 +25,7 @@ func (s *Service) Check(ctx context.Context) []check.Finding {
 		findings = append(findings, check.Failure(source.Part, err))
 	}
 	if err := s.Store.Ping(ctx); err != nil {
-		findings = append(findings, check.Failure(store.Part, err))
+		findings = append(findings, check.Failure(redisconn.Part, err))
 	}
 	if s.Kafka != nil {
 		if err := s.Kafka.Ping(ctx); err != nil {

@@ -14,15 +14,18 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"freshet/flashsale"
+	"freshet/flashsale/salestore"
 	"freshet/ingest"
 	"freshet/internal/admin"
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/fill"
 	"freshet/internal/follow"
 	"freshet/internal/framelog"
 	"freshet/internal/health"
 	"freshet/internal/listener"
 	"freshet/internal/owner"
+	"freshet/internal/redisconn"
 	"freshet/internal/source"
 	"freshet/internal/status"
 	"freshet/internal/store"
@@ -45,6 +48,7 @@ type Service struct {
 	Source  *source.Source
 	Catalog *view.Catalog
 	Store   *store.Store
+	Peers   *coordination.Peers
 	Owner   *owner.Guard
 	// Kafka is nil in a process that has no broker.
 	Kafka  *framelog.Kafka
@@ -75,9 +79,10 @@ func New(cfg *config.Config, log *slog.Logger) (s *Service, err error) {
 	if s.Kafka != nil {
 		s.frames = s.Owner.Restrict(s.Kafka)
 	}
-	s.gate = fill.NewGate(cfg.Loads, s.Source, s.Store)
+	s.Peers = coordination.New(s.Store.Redis)
+	s.gate = fill.NewGate(cfg.Loads, s.Source, s.Store.Redis)
 	s.filler = fill.NewFiller(fill.NewLoader(s.Source, s.Catalog, s.gate, s.board, s.registry), s.Source, s.Store)
-	s.announcer = &status.Announcer{Store: s.Store, Board: s.board, Registry: s.registry}
+	s.announcer = &status.Announcer{Peers: s.Peers, Board: s.board, Registry: s.registry}
 	return s, nil
 }
 
@@ -115,7 +120,7 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 	loads := has(readapi.Part) || has(repair.Part) || has(projector.Part) && s.Config.HasEagerView()
 	s.Owner.Enforce(loads || has(ingest.Part))
 	start(func(ctx context.Context) { s.Owner.Run(ctx, s.board) })
-	start(func(ctx context.Context) { s.announcer.Run(store.ForBookkeeping(ctx), roles) })
+	start(func(ctx context.Context) { s.announcer.Run(redisconn.ForBookkeeping(ctx), roles) })
 	group.Go(func() error { return s.admin().Serve(running, adminAddress) })
 	group.Go(func() error {
 		if err := s.preflight(running, roles, loads || has(ingest.Part)); err != nil {
@@ -136,7 +141,7 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 			start(s.gate.RunWithoutLoads)
 		}
 		if has(ingest.Part) {
-			start(ingest.Ingest{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Store: s.Store, Owner: s.Owner, Board: s.board, Log: s.log, Registry: s.registry}.Run)
+			start(ingest.Ingest{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Store: s.Store, Peers: s.Peers, Owner: s.Owner, Board: s.board, Log: s.log, Registry: s.registry}.Run)
 		}
 		if has(projector.Part) {
 			start(projector.Projector{Frames: s.frames, Store: s.Store, Filler: s.filler, Catalog: s.Catalog, Board: s.board, Log: s.log, Registry: s.registry}.Run)
@@ -173,12 +178,12 @@ func (s *Service) connectionsOf(roles []string) (connections int) {
 
 func (s *Service) serveAPI(ctx context.Context, address net.Listener) error {
 	api := readapi.API{
-		Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Gate: s.gate, Filler: s.filler,
+		Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Peers: s.Peers, Gate: s.gate, Filler: s.filler,
 		Follower: follow.New(s.Config.Shards), Frames: s.frames, Board: s.board, Log: s.log, Registry: s.registry,
 	}
 	if s.Config.Sales != nil {
 		sales, err := flashsale.Sales{
-			Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Follower: api.Follower,
+			Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: salestore.New(s.Store.Redis), Follower: api.Follower,
 			Board: s.board, Registry: s.registry, Reserve: s.gate.Reserve,
 		}.Open()
 		if err != nil {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"freshet/internal/coordination"
 	"freshet/internal/health"
-	"freshet/internal/store"
 )
 
 const (
@@ -52,7 +52,7 @@ var countedResults = map[string]string{"hit": "hits", "bloom": "hits", "error": 
 
 // Announcer tells the deployment how this process is doing.
 type Announcer struct {
-	Store    *store.Store
+	Peers    *coordination.Peers
 	Board    *health.Board
 	Registry prometheus.Gatherer
 
@@ -66,12 +66,12 @@ func (a *Announcer) Latest() *Process { return a.latest.Load() }
 func (a *Announcer) Run(ctx context.Context, roles []string) {
 	host, _ := os.Hostname()
 	self := Process{ID: rand.Text()[:12], Name: fmt.Sprint(host, "/", os.Getpid()), Roles: roles, StartedAt: time.Now()}
-	_, _ = store.Announced[Process](ctx, a.Store) // which clears away those that were killed
+	_, _ = coordination.Announced[Process](ctx, a.Peers) // which clears away those that were killed
 	for recent := []Process(nil); ctx.Err() == nil; {
 		now := a.measure(self, recent)
 		recent = append(recent[max(0, len(recent)+1-int(RateWindow/announceEvery)):], now)
 		a.latest.Store(&now)
-		_ = a.Store.Announce(ctx, self.ID, &now)
+		_ = a.Peers.Announce(ctx, self.ID, &now)
 		pause := announceEvery
 		if slices.ContainsFunc(now.Problems, Problem.isStart) && time.Since(self.StartedAt) < 10*time.Second {
 			pause /= 20 // so that the end of a start shows at once
@@ -80,7 +80,7 @@ func (a *Announcer) Run(ctx context.Context, roles []string) {
 	}
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), announceEvery/5)
 	defer cancel()
-	_ = a.Store.Withdraw(leaving, self.ID) // otherwise it lapses
+	_ = a.Peers.Withdraw(leaving, self.ID) // otherwise it lapses
 }
 
 func (a *Announcer) measure(p Process, recent []Process) Process {

@@ -10,8 +10,11 @@ import (
 	"sync"
 	"time"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/position"
+	"freshet/internal/redisconn"
 	"freshet/internal/source"
 	"freshet/internal/store"
 )
@@ -29,11 +32,11 @@ type Status struct {
 	Processes []Process      `json:"processes"`
 	Shards    []Shard        `json:"shards"`
 	// Totals and Rates are summed over the processes. HitRate is that of the rates, or nil with no reads.
-	Totals     Counts         `json:"totals"`
-	Rates      Counts         `json:"rates"`
-	HitRate    *float64       `json:"hit_rate"`
-	LastRepair *store.Pass    `json:"last_repair"`
-	Sales      []store.Queued `json:"sales"`
+	Totals     Counts             `json:"totals"`
+	Rates      Counts             `json:"rates"`
+	HitRate    *float64           `json:"hit_rate"`
+	LastRepair *coordination.Pass `json:"last_repair"`
+	Sales      []salestore.Queued `json:"sales"`
 }
 
 // Shard is how far one shard has got. Lag is nil if Redis has no proof of freshness for this run of MySQL.
@@ -48,6 +51,7 @@ type Reader struct {
 	Config *config.Config
 	Source *source.Source
 	Store  *store.Store
+	Peers  *coordination.Peers
 	// Roles are all that a deployment needs.
 	Roles, Views []string
 	// Self is nil in a command. A running process can speak for itself even while Redis is down.
@@ -80,7 +84,7 @@ func (r Reader) Read(ctx context.Context) *Status {
 		s.Shards = append(s.Shards, shard)
 	}
 	s.fail(source.Part, sourceErr)
-	if s.fail(store.Part, storeErr); storeErr == nil {
+	if s.fail(redisconn.Part, storeErr); storeErr == nil {
 		s.findMissingRoles(r.Roles)
 		s.findStaleShards()
 	}
@@ -97,13 +101,13 @@ func (r Reader) Read(ctx context.Context) *Status {
 }
 
 func (r Reader) readStore(ctx context.Context, s *Status) (states []store.State, databaseOff bool, err error) {
-	if s.Processes, err = store.Announced[Process](ctx, r.Store); err != nil {
+	if s.Processes, err = coordination.Announced[Process](ctx, r.Peers); err != nil {
 		return nil, false, err
 	}
-	databaseOff, switchErr := r.Store.DatabaseOff(ctx)
+	databaseOff, switchErr := r.Peers.DatabaseOff(ctx)
 	var passErr, salesErr error
-	if s.LastRepair, passErr = r.Store.LastPass(ctx); r.Config.Sales != nil {
-		s.Sales, salesErr = r.Store.Sales(ctx)
+	if s.LastRepair, passErr = r.Peers.LastPass(ctx); r.Config.Sales != nil {
+		s.Sales, salesErr = salestore.New(r.Store.Redis).Sales(ctx)
 	}
 	states, err = r.Store.States(ctx)
 	return states, databaseOff, cmp.Or(switchErr, passErr, salesErr, err)

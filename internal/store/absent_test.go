@@ -11,7 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"freshet/flashsale/salestore"
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/frame"
 	"freshet/internal/position"
 	"freshet/internal/servers"
@@ -172,7 +174,7 @@ func TestLeftoversAreClearedOnceNothingUsesThem(t *testing.T) {
 		found, next, err := by.store.Scan(ctx, "")
 		require.NoError(t, err)
 		require.Empty(t, next)
-		require.NoError(t, by.store.Leftovers().Clear(ctx, found.Others))
+		require.NoError(t, by.store.Leftovers(salestore.New(by.store.Redis).RemoveIfAbandoned).Clear(ctx, found.Others))
 		for _, name := range before {
 			if server.Client.Exists(ctx, name).Val() == 0 {
 				names = append(names, name)
@@ -180,7 +182,7 @@ func TestLeftoversAreClearedOnceNothingUsesThem(t *testing.T) {
 		}
 		return names
 	}
-	_, err := earlier.store.NewCandidate("plan").Lead(ctx, 0)
+	_, err := coordination.New(earlier.store.Redis).NewCandidate(1, "plan").Lead(ctx, 0)
 	require.NoError(t, err)
 
 	neverRun, err := store.Open(&config.Config{Name: "s", Shards: 3, Redis: config.Redis{URL: server.URL()}})

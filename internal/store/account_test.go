@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"freshet/internal/config"
+	"freshet/internal/redisconn"
 	"freshet/internal/servers"
-	"freshet/internal/store"
 	"freshet/internal/testbed"
 )
 
@@ -19,11 +19,11 @@ func TestTheDocumentedAccount(t *testing.T) {
 	t.Parallel()
 	manual, err := os.ReadFile("../../docs/configuration.md")
 	require.NoError(t, err)
-	require.Contains(t, string(manual), "\nACL SETUSER freshet on >PASSWORD ~freshet:* "+store.Permissions+"\n")
+	require.Contains(t, string(manual), "\nACL SETUSER freshet on >PASSWORD ~freshet:* "+redisconn.Permissions+"\n")
 
 	for _, version := range []string{servers.OldestRedisVersion, servers.RedisVersion} {
 		t.Run(version, func(t *testing.T) {
-			account := strings.Fields("--user freshet on >secret ~s:* " + store.Permissions)
+			account := strings.Fields("--user freshet on >secret ~s:* " + redisconn.Permissions)
 			url := "redis://freshet:secret@" + testbed.StartRedisVersion(t, version, account...).Addr + "/3"
 			everyScript(t, openStore(t, config.Redis{URL: url}), func(do func() (any, error)) any {
 				result, err := do()

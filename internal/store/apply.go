@@ -12,6 +12,7 @@ import (
 
 	"freshet/internal/frame"
 	"freshet/internal/position"
+	"freshet/internal/redisconn"
 	"freshet/internal/view"
 )
 
@@ -64,7 +65,7 @@ func (s *Store) stateAt(ctx context.Context, key string) (State, error) {
 	if redis.HasErrorPrefix(err, "WRONGTYPE") {
 		err = nil
 	}
-	return parseState(fields), s.explain(err)
+	return parseState(fields), s.Redis.Explain(err)
 }
 
 // States reads every shard's.
@@ -115,7 +116,7 @@ func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step)
 	groups := groupByKey(f.Changes)
 	keys := append(make([]string, 0, 2+len(groups)), s.keys.state(shard))
 	args := append(make([]any, 0, 11+2*len(groups)+3*len(f.Changes)),
-		expected, step.Next, flag(step.Rewindable), randomID(), string(f.Timeline), int64(f.From), int64(f.To),
+		expected, step.Next, redisconn.Flag(step.Rewindable), redisconn.RandomID(), string(f.Timeline), int64(f.From), int64(f.To),
 		f.GTIDs, f.FreshAt, strings.Join(f.Views, " "), strings.Join(f.Resets, " "))
 	for _, group := range groups {
 		keys, args = append(keys, s.keys.entry(Place{shard, group[0].View, group[0].Key})), append(args, &group[0].View, len(group))
@@ -132,7 +133,7 @@ func (s *Store) Apply(ctx context.Context, shard int, f *frame.Frame, step Step)
 	}
 	reply, err := s.runApply(ctx, shard, keys, args)
 	if err != nil {
-		return Applied{}, s.explain(err)
+		return Applied{}, s.Redis.Explain(err)
 	}
 	if reply[0] == "held" {
 		return Applied{}, ErrHeld

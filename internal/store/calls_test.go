@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/frame"
 	"freshet/internal/servers"
 	"freshet/internal/store"
@@ -62,7 +63,8 @@ func everyScript(t *testing.T, st *store.Store, call func(func() (any, error)) a
 		})
 	}
 	loaded := view.Loaded{Rows: view.Rows{Rows: []view.Row{"1 {}"}, Complete: true}, Timeline: "t", Lo: 1, Hi: 1, At: loadedAt}
-	lease, member, candidate := store.NewLease(list, key, "t"), st.Join(8), st.NewCandidate("plan")
+	peers := coordination.New(st.Redis)
+	lease, member, candidate := store.NewLease(list, key, "t"), peers.Join(8), peers.NewCandidate(1, "plan")
 
 	apply(0, frame.Frame{To: 1})
 	step(func() (any, error) { return st.Acquire(ctx, lease, store.Need{}, time.Hour) })
@@ -76,13 +78,13 @@ func everyScript(t *testing.T, st *store.Store, call func(func() (any, error)) a
 	step(func() (any, error) {
 		return st.Restore(ctx, 0, []store.Saved{{ViewID: list.ID, KeyID: key.ID, Keep: list.Keep, TTL: config.Never, Loaded: loaded}})
 	})
-	step(func() (any, error) { return nil, st.SwitchDatabase(ctx, true) })
+	step(func() (any, error) { return nil, peers.SwitchDatabase(ctx, true) })
 	step(func() (any, error) {
-		control, err := member.Report(ctx, store.Control{Share: 8}, 0)
+		control, err := member.Report(ctx, coordination.Control{Share: 8}, 0)
 		return []any{control.Share, control.DatabaseOff}, err
 	})
 	step(func() (any, error) { return candidate.Lead(ctx, time.Hour) })
-	require.NoError(t, st.RunJob(ctx, "job", func(ctx context.Context, job *store.Job) error {
+	require.NoError(t, peers.RunJob(ctx, "job", func(ctx context.Context, job *coordination.Job) error {
 		step(func() (any, error) { return nil, job.Save(ctx, "halfway") })
 		return nil
 	}))

@@ -37,10 +37,9 @@ func (s *Store) runApply(ctx context.Context, shard int, keys []string, args []a
 	if !isCluster {
 		return applyScript.Run(ctx, s.client, keys, args...).Slice()
 	}
-	if s.permit != nil { // a node's own client lacks the Cluster client's hook
-		if err := s.permit.await(ctx); err != nil {
-			return nil, err
-		}
+	err := s.Redis.AwaitPermit(ctx) // a node's own client lacks the Cluster client's hook
+	if err != nil {
+		return nil, err
 	}
 	node, err := cluster.MasterForKey(ctx, s.keys.state(shard))
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"freshet/internal/redisconn"
 )
 
 // Repair, replay and `invalidate` drop entries with no frame to say so. They note each drop in a short
@@ -36,7 +38,7 @@ func (s *Store) Drop(ctx context.Context, places ...Place) error {
 
 // DropView voids a view's entries on one shard.
 func (s *Store) DropView(ctx context.Context, shard int, viewID string) error {
-	err := dropViewScript.Run(ctx, s.client, []string{s.keys.state(shard)}, viewID, randomID()).Err()
+	err := dropViewScript.Run(ctx, s.client, []string{s.keys.state(shard)}, viewID, redisconn.RandomID()).Err()
 	return s.noteDrops(ctx, err, Dropped{Shard: shard, ViewID: viewID})
 }
 
@@ -56,10 +58,10 @@ func (s *Store) noteDrops(ctx context.Context, dropErr error, dropped ...Dropped
 		err := dropsScript.Run(ctx, s.client, []string{s.keys.drops()}, args...).Err()
 		s.droppedAt.Store(new(time.Now()))
 		if err != nil {
-			return s.explain(cmp.Or(dropErr, err))
+			return s.Redis.Explain(cmp.Or(dropErr, err))
 		}
 	}
-	return s.explain(dropErr)
+	return s.Redis.Explain(dropErr)
 }
 
 // AwaitDrops returns once no process can answer from its memory what this one has dropped.
@@ -85,7 +87,7 @@ func (s *Store) DropsSince(ctx context.Context, mark string) (Drops, error) {
 	}
 	records, err := s.client.XRange(ctx, s.keys.drops(), mark, "+").Result()
 	if err != nil {
-		return Drops{}, s.explain(err)
+		return Drops{}, s.Redis.Explain(err)
 	}
 	if len(records) == 0 || records[0].ID != mark {
 		return s.startDrops(ctx)
@@ -104,5 +106,5 @@ func (s *Store) DropsSince(ctx context.Context, mark string) (Drops, error) {
 
 func (s *Store) startDrops(ctx context.Context) (Drops, error) {
 	mark, err := dropsScript.Run(ctx, s.client, []string{s.keys.drops()}, dropsKept).Text()
-	return Drops{Unknown: true, Mark: mark}, s.explain(err)
+	return Drops{Unknown: true, Mark: mark}, s.Redis.Explain(err)
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"freshet/internal/position"
+	"freshet/internal/redisconn"
 	"freshet/internal/view"
 )
 
@@ -51,12 +52,12 @@ func (s *Store) Inspect(ctx context.Context, places []Place, withRows bool) ([]I
 	for _, chosen := range byLane {
 		group.Go(func() error { return s.inspect(ctx, places, chosen, withRows, found) })
 	}
-	return found, s.explain(group.Wait())
+	return found, s.Redis.Explain(group.Wait())
 }
 
 // inspect fills in found for the chosen places.
 func (s *Store) inspect(ctx context.Context, places []Place, chosen []int, withRows bool, found []Inspection) error {
-	keys, args := make([]string, 0, 2*len(chosen)), []any{flag(withRows)}
+	keys, args := make([]string, 0, 2*len(chosen)), []any{redisconn.Flag(withRows)}
 	for _, i := range chosen {
 		keys = append(keys, s.keys.state(places[i].Shard), s.keys.entry(places[i]))
 		args = append(args, places[i].ViewID)
@@ -109,7 +110,7 @@ func (s *Store) Sweep(ctx context.Context, places ...Place) error {
 		pipeline.Unlink(ctx, s.keys.entry(place))
 	}
 	_, err := pipeline.Exec(ctx)
-	return s.explain(err)
+	return s.Redis.Explain(err)
 }
 
 // Epochs changes whenever any entries are voided.
@@ -118,7 +119,7 @@ func (s *Store) Epochs(ctx context.Context) (string, error) {
 	for shard := range s.keys.shards {
 		state, err := s.client.HGetAll(ctx, s.keys.state(shard)).Result()
 		if err != nil {
-			return "", s.explain(err)
+			return "", s.Redis.Explain(err)
 		}
 		maps.DeleteFunc(state, func(field, _ string) bool { return !strings.HasPrefix(field, "e:") })
 		fmt.Fprintln(digest, state) // in the order of its keys

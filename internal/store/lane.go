@@ -12,6 +12,7 @@ import (
 
 	"freshet/internal/batch"
 	"freshet/internal/health"
+	"freshet/internal/redisconn"
 )
 
 const (
@@ -48,7 +49,7 @@ func (s *Store) lane(shard int) *lane { return s.lanes[shard%len(s.lanes)] }
 // admit saves readers from each waiting for a timeout.
 func (l *lane) admit() (func(error), error) {
 	if l.silent.Load() {
-		return nil, cmp.Or(l.store.refusal(), errSilent)
+		return nil, cmp.Or(l.store.Redis.Refusal(), errSilent)
 	}
 	return l.note, nil
 }
@@ -62,7 +63,7 @@ func (l *lane) note(err error) {
 func (l *lane) probe() {
 	defer l.silent.Store(false)
 	for open := l.store.open; ; {
-		ctx, cancel := context.WithTimeout(open, callTimeout)
+		ctx, cancel := context.WithTimeout(open, redisconn.CallTimeout)
 		err := l.store.client.Exists(ctx, l.store.keys.state(l.shard)).Err()
 		if cancel(); !unreachable(err) || health.Pause(open, probeEvery) != nil {
 			return
@@ -77,7 +78,7 @@ type scriptCall struct {
 }
 
 func (s *Store) runScripts(calls []scriptCall) ([]*redis.Cmd, error) {
-	ctx, cancel := context.WithTimeout(s.open, callTimeout)
+	ctx, cancel := context.WithTimeout(s.open, redisconn.CallTimeout)
 	defer cancel()
 	pipeline, results := s.client.Pipeline(), make([]*redis.Cmd, len(calls))
 	for i, call := range calls {
@@ -97,9 +98,9 @@ func (s *Store) runScripts(calls []scriptCall) ([]*redis.Cmd, error) {
 func (s *Store) runShared(ctx context.Context, shard int, call scriptCall) (any, error) {
 	result, err := s.lane(shard).scripts.Do(ctx, call)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, s.Redis.Explain(err)
 	}
-	return result.Val(), s.explain(result.Err())
+	return result.Val(), s.Redis.Explain(result.Err())
 }
 
 // unreachable reports whether Redis gave no answer at all.

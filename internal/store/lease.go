@@ -8,6 +8,7 @@ import (
 
 	"freshet/internal/config"
 	"freshet/internal/position"
+	"freshet/internal/redisconn"
 	"freshet/internal/view"
 )
 
@@ -25,7 +26,7 @@ type Lease struct {
 
 // NewLease returns a lease that is not yet held.
 func NewLease(v *view.View, key view.Key, timeline position.Timeline) *Lease {
-	return &Lease{view: v, key: key, timeline: timeline, holder: randomID()}
+	return &Lease{view: v, key: key, timeline: timeline, holder: redisconn.RandomID()}
 }
 
 // Need says why a key should be loaded.
@@ -71,7 +72,7 @@ func (s *Store) Acquire(ctx context.Context, lease *Lease, need Need, lifetime t
 		seen = strconv.FormatInt(need.Seen.LoadedAt.UnixMicro(), 10)
 	}
 	reply, err := s.runShared(ctx, lease.key.Shard, scriptCall{leaseScript, s.leaseKeys(lease),
-		[]any{string(lease.timeline), lease.view.ID, lease.holder, lifetime.Milliseconds(), seen, flag(need.Short)}})
+		[]any{string(lease.timeline), lease.view.ID, lease.holder, lifetime.Milliseconds(), seen, redisconn.Flag(need.Short)}})
 	if err != nil {
 		return "", err
 	}
@@ -114,7 +115,7 @@ func expiry(of config.TTL, notBefore time.Time) (ttl, renewAt int64) {
 // appendArgs gives what writeEntry, in lua/entry.lua, takes.
 func (e *Saved) appendArgs(args []any, notBefore time.Time) []any {
 	ttl, renewAt := expiry(e.TTL, notBefore)
-	args = append(args, int64(e.Lo), int64(e.Hi), e.Keep, flag(e.Complete), flag(e.Doubtful), e.At.UnixMicro(), renewAt, ttl, e.KeyText)
+	args = append(args, int64(e.Lo), int64(e.Hi), e.Keep, redisconn.Flag(e.Complete), redisconn.Flag(e.Doubtful), e.At.UnixMicro(), renewAt, ttl, e.KeyText)
 	for i := range e.Rows.Rows {
 		args = append(args, (*string)(&e.Rows.Rows[i])) // a pointer needs no allocation to become an argument
 	}

@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// abandonedSaleAfter is far longer than a settler leaves an idle sale in Redis.
-	abandonedSaleAfter = 24 * time.Hour
 	// A number of shards is abandoned once it has fallen several heartbeats behind this one.
 	abandonedShardsAfter = 3 * time.Second
 	lookAgainAfter       = 100 * time.Millisecond
@@ -30,14 +28,15 @@ var (
 // Leftovers removes keys that no process has a use for: all of another number of shards, what belongs to views
 // that are gone, and sales that no settler looks after. Any of them is safe to lose.
 type Leftovers struct {
-	store *Store
+	store                 *Store
+	removeSaleIfAbandoned func(ctx context.Context, id uint64) error
 	// abandoned holds the verdict on each number of shards that has been met.
 	abandoned map[int]bool
 }
 
 // Leftovers is for one scan.
-func (s *Store) Leftovers() *Leftovers {
-	return &Leftovers{store: s, abandoned: map[int]bool{}}
+func (s *Store) Leftovers(removeSaleIfAbandoned func(ctx context.Context, id uint64) error) *Leftovers {
+	return &Leftovers{store: s, removeSaleIfAbandoned: removeSaleIfAbandoned, abandoned: map[int]bool{}}
 }
 
 // Clear takes the Others of a scan.
@@ -60,14 +59,13 @@ func (l *Leftovers) Clear(ctx context.Context, names []string) error {
 		}
 	}
 	_, err = removal.Exec(ctx)
-	return l.store.explain(err)
+	return l.store.Redis.Explain(err)
 }
 
 func (l *Leftovers) isLeft(ctx context.Context, name string, own State) (bool, error) {
 	if match := keyOfSale.FindStringSubmatch(name); match != nil {
 		id, _ := strconv.ParseUint(match[1], 10, 64)
-		_, err := l.store.CloseIdleSale(ctx, int(id%Desks), id, abandonedSaleAfter) // which judges and removes it in one step
-		return false, err
+		return false, l.removeSaleIfAbandoned(ctx, id)
 	}
 	if match := keyOfShardCount.FindStringSubmatch(name); match != nil {
 		shards, _ := strconv.Atoi(match[1] + match[2])

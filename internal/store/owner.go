@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/redis/go-redis/v9"
+
+	"freshet/internal/redisconn"
 )
 
 var ownerScript = script("owner")
@@ -20,20 +22,20 @@ func (k keyspace) owner() string { return k.prefix + "owner" }
 
 // Owner reads the record, whoever it belongs to.
 func (s *Store) Owner(ctx context.Context) (owner Owner, err error) {
-	err = s.client.HMGet(asJudge(ctx), s.keys.owner(), "claim", "gtids", "beat").Scan(&owner)
-	return owner, s.explain(err)
+	err = s.client.HMGet(redisconn.ForJudging(ctx), s.keys.owner(), "claim", "gtids", "beat").Scan(&owner)
+	return owner, s.Redis.Explain(err)
 }
 
 // SwapOwner writes the record if it still has the expected claim, and reports whether it did.
 func (s *Store) SwapOwner(ctx context.Context, expected, claim, gtids string) (bool, error) {
-	beat, err := ownerScript.Run(asJudge(ctx), s.client, []string{s.keys.owner()}, expected, claim, gtids).Int64()
-	return beat > 0, s.explain(err)
+	beat, err := ownerScript.Run(redisconn.ForJudging(ctx), s.client, []string{s.keys.owner()}, expected, claim, gtids).Int64()
+	return beat > 0, s.Redis.Explain(err)
 }
 
 // VoidShards makes every entry invalid.
 func (s *Store) VoidShards(ctx context.Context) error {
 	for shard := range s.keys.shards {
-		if err := s.DropShard(asJudge(ctx), shard); err != nil {
+		if err := s.DropShard(redisconn.ForJudging(ctx), shard); err != nil {
 			return err
 		}
 	}
@@ -43,10 +45,10 @@ func (s *Store) VoidShards(ctx context.Context) error {
 // Erase removes all that is kept under the name, but for the record of its owner and the limits on loads.
 func (s *Store) Erase(ctx context.Context) error {
 	const keysAtOnce = 1000
-	ctx = asJudge(ctx)
+	ctx = redisconn.ForJudging(ctx)
 	nodes, err := s.primaries(ctx)
 	if err != nil {
-		return s.explain(err)
+		return s.Redis.Explain(err)
 	}
 	for _, node := range nodes {
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
@@ -56,7 +58,7 @@ func (s *Store) Erase(ctx context.Context) error {
 				err = s.unlink(ctx, names)
 			}
 			if err != nil {
-				return s.explain(err)
+				return s.Redis.Explain(err)
 			}
 		}
 	}

@@ -117,7 +117,7 @@ func (s *Store) Read(ctx context.Context, v *view.View, key view.Key, page view.
 	}
 	found, err := reads.Do(ctx, request)
 	if err != nil {
-		return Snapshot{}, s.explain(err)
+		return Snapshot{}, s.Redis.Explain(err)
 	}
 	snapshot := found.snapshot(request)
 	if snapshot.Entry != nil && snapshot.Entry.Cut {
@@ -135,12 +135,12 @@ func (s *Store) ReadPiece(ctx context.Context, v *view.View, key view.Key, page 
 	defer l.pieces.Release(1)
 	done, err := l.admit()
 	if err != nil {
-		return Snapshot{}, s.explain(err)
+		return Snapshot{}, s.Redis.Explain(err)
 	}
 	pieces, err := s.readByScript([]readRequest{request}, bytes, 1)
 	done(err)
 	if err != nil {
-		return Snapshot{}, s.explain(err)
+		return Snapshot{}, s.Redis.Explain(err)
 	}
 	noteRows(s, v.Name, pieces[0].rows)
 	snapshot := pieces[0].snapshot(request)
@@ -175,12 +175,12 @@ func (s *Store) readAll(requests []readRequest) ([]piece, error) {
 }
 
 func (s *Store) readDistinct(requests []readRequest) ([]piece, error) {
-	if !s.sizesAreCurrent() || !s.surelySmall(requests) || s.Full() != nil {
+	if !s.sizesAreCurrent() || !s.surelySmall(requests) || s.Redis.Full() != nil {
 		return s.readByScript(requests, FirstPieceBytes, 0)
 	}
 	pieces, err := s.readPlainly(requests)
 	if redis.IsOOMError(err) { // until 7.4, a full Redis refuses even to queue a read in a transaction
-		_ = s.explain(err) // which makes it Full
+		_ = s.Redis.Explain(err) // which makes it Full
 		return s.readByScript(requests, FirstPieceBytes, 0)
 	}
 	for i := range pieces {

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"freshet/internal/redisconn"
 )
 
 // readPlainly reads whole pages in one transaction of plain commands. That costs Redis a sixth of what the
@@ -15,7 +17,7 @@ func (s *Store) readPlainly(requests []readRequest) ([]piece, error) {
 		// header is nil if it is among the rows.
 		header, rows *redis.StringSliceCmd
 	}
-	ctx, cancel := context.WithTimeout(s.open, callTimeout)
+	ctx, cancel := context.WithTimeout(s.open, redisconn.CallTimeout)
 	defer cancel()
 	transaction := s.client.TxPipeline()
 	sent := make([]commands, len(requests))

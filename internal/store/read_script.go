@@ -4,7 +4,7 @@ import (
 	"context"
 	"math"
 
-	"github.com/redis/go-redis/v9"
+	"freshet/internal/redisconn"
 )
 
 const (
@@ -15,7 +15,7 @@ const (
 )
 
 // readScript needs none of the functions that the other scripts share.
-var readScript = redis.NewScript(luaFile("read"))
+var readScript = redisconn.Script(lua, "read")
 
 // readByScript reads a piece for each request. A piece has no more than so many bytes, unless it takes more to have the least rows.
 func (s *Store) readByScript(requests []readRequest, mostBytes, leastRows int) ([]piece, error) {
@@ -43,7 +43,7 @@ func (s *Store) callReadScript(requests []readRequest, mostBytes, leastRows int)
 		keys = append(keys, s.keys.state(r.place.Shard), s.keys.entry(r.place))
 		args = append(args, r.place.ViewID, command, from, to, wanted, mostBytes, leastRows)
 	}
-	ctx, cancel := context.WithTimeout(s.open, callTimeout)
+	ctx, cancel := context.WithTimeout(s.open, redisconn.CallTimeout)
 	defer cancel()
 	replies, err := readScript.Run(ctx, s.client, keys, args...).Slice()
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"freshet/internal/config"
+	"freshet/internal/redisconn"
 	"freshet/internal/view"
 )
 
@@ -15,7 +16,7 @@ const holdFor = 5 * time.Second
 // Rewind puts a shard back to an earlier state, with no entries, and holds its projector off.
 // The frames before quietUntil will start no eager reload.
 func (s *Store) Rewind(ctx context.Context, shard int, state State, quietUntil int64) error {
-	err := rewindScript.Run(ctx, s.client, []string{s.keys.state(shard)}, randomID(), holdFor.Milliseconds(),
+	err := rewindScript.Run(ctx, s.client, []string{s.keys.state(shard)}, redisconn.RandomID(), holdFor.Milliseconds(),
 		string(state.Timeline), int64(state.Cursor), state.GTIDs, state.Offset, state.FreshAt.UnixMilli(),
 		strings.Join(state.Views, " "), quietUntil).Err()
 	return s.noteDrops(ctx, err, Dropped{Shard: shard})
@@ -39,10 +40,10 @@ func (s *Store) Restore(ctx context.Context, shard int, entries []Saved) (refuse
 		args = entry.appendArgs(append(args, entry.ViewID, string(entry.Timeline), entryFields+len(entry.Rows.Rows)), time.Time{})
 	}
 	refused, err = restoreScript.Run(ctx, s.client, keys, args...).Int()
-	return refused, s.explain(err)
+	return refused, s.Redis.Explain(err)
 }
 
 // Resume lets the projector catch up.
 func (s *Store) Resume(ctx context.Context, shard int) error {
-	return s.explain(s.client.HDel(ctx, s.keys.state(shard), "held_until").Err())
+	return s.Redis.Explain(s.client.HDel(ctx, s.keys.state(shard), "held_until").Err())
 }

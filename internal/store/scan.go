@@ -11,7 +11,7 @@ import (
 // Size is the number of keys in Redis, which is roughly how many a scan will meet.
 func (s *Store) Size(ctx context.Context) (int64, error) {
 	size, err := s.client.DBSize(ctx).Result()
-	return size, s.explain(err)
+	return size, s.Redis.Explain(err)
 }
 
 // Scanned is some of Freshet's keys.
@@ -26,7 +26,7 @@ type Scanned struct {
 func (s *Store) Scan(ctx context.Context, cursor string) (found Scanned, next string, err error) {
 	nodes, err := s.primaries(ctx)
 	if err != nil {
-		return found, "", s.explain(err)
+		return found, "", s.Redis.Explain(err)
 	}
 	number, address, _ := strings.Cut(cursor, " ")
 	addresses := slices.Sorted(maps.Keys(nodes))
@@ -54,5 +54,5 @@ func (s *Store) Scan(ctx context.Context, cursor string) (found Scanned, next st
 	if node < len(addresses) {
 		next = strings.TrimSpace(strconv.FormatUint(within, 10) + " " + addresses[node])
 	}
-	return found, next, s.explain(err)
+	return found, next, s.Redis.Explain(err)
 }

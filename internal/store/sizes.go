@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"freshet/internal/redisconn"
 	"freshet/internal/view"
 )
 
@@ -129,7 +130,7 @@ func (s *Store) sizesAreCurrent() bool {
 
 // exchangeSizes learns what Redis knows, and tells it what it lacks. After a failure, reads use the script until the next time.
 func (s *Store) exchangeSizes() {
-	ctx, cancel := context.WithTimeout(s.open, callTimeout)
+	ctx, cancel := context.WithTimeout(s.open, redisconn.CallTimeout)
 	defer cancel()
 	asked := time.Now()
 	members, err := s.client.ZRangeWithScores(ctx, s.keys.sizes(), 0, -1).Result()

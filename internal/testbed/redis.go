@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"freshet/internal/redisconn"
 	"freshet/internal/servers"
-	"freshet/internal/store"
 )
 
 // Topology is how Redis servers work together.
@@ -95,7 +95,7 @@ func (g *RedisGroup) launch(lines string, flags ...string) *servers.Redis {
 func (g *RedisGroup) addNode() *servers.Redis {
 	lines := "repl-diskless-sync-delay 0\nrepl-ping-replica-period 1\n"
 	if g.Secured {
-		lines += fmt.Sprintf("masterauth %s\nuser freshet on >%s ~%s:* %s\n", adminPassword, Password, g.bed.Name, store.Permissions)
+		lines += fmt.Sprintf("masterauth %s\nuser freshet on >%s ~%s:* %s\n", adminPassword, Password, g.bed.Name, redisconn.Permissions)
 	}
 	bus, err := servers.FreeAddr()
 	require.NoError(g.bed.T, err)

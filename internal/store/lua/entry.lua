@@ -4,21 +4,13 @@
 -- lease's buffered changes) all score 0, which sorts them by their bytes. Its header sorts last and
 -- scores `ver`: a load may replace it only if it saw all changes up to that position.
 
-local call = redis.call
 local BUFFERED_CHANGES, BUFFERED_BYTES = 1000, 65536
 
 -- The renewAt of an entry that goes soon unless it is read again (absent.lua), and how soon.
 local ON_TRIAL, TRIAL_TIME = '1', 60000
 
-local function now()
-  local time = call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
-
--- Redis holds only a script's first write against maxmemory, so each script chooses that write.
--- These two change nothing. Only new entries need room; the rest must go on.
+-- A first write that changes nothing, and that a full Redis refuses. Only new entries need room; the rest must go on.
 local function requireRoom(stateKey) call('HSETNX', stateKey, 'timeline', '') end
-local function ignoreMemoryLimit(key, remove) redis.pcall(remove or 'HDEL', key, '') end
 
 -- Returns the header of what the key holds, if that is of the epoch.
 local function readHeader(key, epoch)

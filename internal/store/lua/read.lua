@@ -1,7 +1,7 @@
 -- Reads pieces of entries, each with its shard's state. It writes nothing, so a full Redis runs it.
 -- KEYS: for each read, the state and the entry. ARGV: for each read, the values that readPiece takes.
 -- Returns a piece for each of the first reads: it stops early rather than hold Redis for long.
-local call, pcall = redis.call, redis.pcall
+local pcall = redis.pcall
 local VALUES_A_READ, BYTES_A_CALL = 7, 1048576
 local FIRST_ROWS, MOST_ROWS = 8, 256
 local handled = 0

@@ -1,4 +1,4 @@
-package store_test
+package coordination_test
 
 import (
 	"context"
@@ -10,20 +10,28 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"freshet/internal/config"
+	"freshet/internal/coordination"
 	"freshet/internal/health"
-	"freshet/internal/store"
+	"freshet/internal/redisconn"
 	"freshet/internal/testbed"
 )
 
-// reporter stands for a process, which reports in at intervals and remembers what it was told.
-type reporter struct {
-	member *store.Member
-	mu     sync.Mutex
-	last   store.Control
+func openPeers(t *testing.T, url string) *coordination.Peers {
+	conn, err := redisconn.Open(&config.Config{Name: "s", Redis: config.Redis{URL: url}})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Client.Close() })
+	return coordination.New(conn)
 }
 
-func startReporter(t *testing.T, st *store.Store, every time.Duration) *reporter {
-	r := &reporter{member: st.Join(8)}
+// reporter stands for a process, which reports in at intervals and remembers what it was told.
+type reporter struct {
+	member *coordination.Member
+	mu     sync.Mutex
+	last   coordination.Control
+}
+
+func startReporter(t *testing.T, peers *coordination.Peers, every time.Duration) *reporter {
+	r := &reporter{member: peers.Join(8)}
 	r.report(t)
 	var wg sync.WaitGroup
 	t.Cleanup(wg.Wait)
@@ -46,8 +54,8 @@ func (r *reporter) report(t *testing.T) (databaseOff bool) {
 
 func TestANewcomerGetsItsShareBesideAHigherLimit(t *testing.T) {
 	t.Parallel()
-	st := openStore(t, config.Redis{URL: testbed.StartRedis(t).URL()})
-	greedy, newcomer := &reporter{member: st.Join(128)}, &reporter{member: st.Join(8)}
+	peers := openPeers(t, testbed.StartRedis(t).URL())
+	greedy, newcomer := &reporter{member: peers.Join(128)}, &reporter{member: peers.Join(8)}
 	testbed.Until(t, "the first has it all", func() bool {
 		greedy.report(t)
 		return greedy.last.Share == 128
@@ -71,8 +79,8 @@ func TestSwitchOutlivesAnEmptyRedisInEveryOrder(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx, server := t.Context(), testbed.StartRedis(t)
-			st := openStore(t, config.Redis{URL: server.URL()})
-			processes := []*reporter{startReporter(t, st, 200*time.Millisecond), startReporter(t, st, 300*time.Millisecond)}
+			peers := openPeers(t, server.URL())
+			processes := []*reporter{startReporter(t, peers, 200*time.Millisecond), startReporter(t, peers, 300*time.Millisecond)}
 			wantOff := false
 			for _, step := range steps {
 				switch step {
@@ -84,20 +92,20 @@ func TestSwitchOutlivesAnEmptyRedisInEveryOrder(t *testing.T) {
 					require.True(t, processes[0].report(t))
 				case "on while emptied":
 					switched := make(chan error)
-					go func() { switched <- st.SwitchDatabase(ctx, false) }()
+					go func() { switched <- peers.SwitchDatabase(ctx, false) }()
 					testbed.Until(t, "it is set", func() bool { return server.Client.HGet(ctx, "s:v1:control", "switch").Val() == "on" })
 					require.NoError(t, server.Client.FlushAll(ctx).Err())
 					require.NoError(t, <-switched)
 					wantOff = false
 				default:
 					wantOff = step == "off"
-					require.NoError(t, st.SwitchDatabase(ctx, wantOff))
+					require.NoError(t, peers.SwitchDatabase(ctx, wantOff))
 				}
 			}
 			for _, process := range processes {
 				assert.Equal(t, wantOff, process.report(t))
 			}
-			off, err := st.DatabaseOff(ctx)
+			off, err := peers.DatabaseOff(ctx)
 			require.NoError(t, err)
 			assert.Equal(t, wantOff, off)
 		})
@@ -107,15 +115,15 @@ func TestSwitchOutlivesAnEmptyRedisInEveryOrder(t *testing.T) {
 func TestTheLaterOfTwoSwitchesWins(t *testing.T) {
 	t.Parallel()
 	ctx, server := t.Context(), testbed.StartRedis(t)
-	st := openStore(t, config.Redis{URL: server.URL()})
-	_, err := st.Join(8).Report(ctx, store.Control{}, 0) // the first command waits for this process
+	peers := openPeers(t, server.URL())
+	_, err := peers.Join(8).Report(ctx, coordination.Control{}, 0) // the first command waits for this process
 	require.NoError(t, err)
 	first := make(chan error)
-	go func() { first <- st.SwitchDatabase(ctx, true) }()
+	go func() { first <- peers.SwitchDatabase(ctx, true) }()
 	testbed.Until(t, "it is set", func() bool { return server.Client.HGet(ctx, "s:v1:control", "switch").Val() == "off" })
-	require.NoError(t, st.SwitchDatabase(ctx, false))
-	require.ErrorIs(t, <-first, store.ErrSwitchedSince)
-	off, err := st.DatabaseOff(ctx)
+	require.NoError(t, peers.SwitchDatabase(ctx, false))
+	require.ErrorIs(t, <-first, coordination.ErrSwitchedSince)
+	off, err := peers.DatabaseOff(ctx)
 	require.NoError(t, err)
 	assert.False(t, off)
 }

@@ -1,4 +1,4 @@
-package store
+package coordination
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"freshet/internal/health"
+	"freshet/internal/redisconn"
 )
 
 // lockFor is how long a job stays locked after its holder has died.
@@ -25,15 +26,13 @@ type Job struct {
 	Progress   string
 	FinishedAt time.Time
 
-	store       *Store
+	peers       *Peers
 	key, holder string
 }
 
-func (k keyspace) job(name string) string { return k.prefix + "job:" + name }
-
 // RunJob calls work under the job's lock. Work's context ends if the lock is lost.
-func (s *Store) RunJob(ctx context.Context, name string, work func(context.Context, *Job) error) error {
-	job := &Job{store: s, key: s.keys.job(name), holder: randomID()}
+func (p *Peers) RunJob(ctx context.Context, name string, work func(context.Context, *Job) error) error {
+	job := &Job{peers: p, key: p.key("job:" + name), holder: redisconn.RandomID()}
 	fields, err := job.hold(ctx, lockFor)
 	if err != nil {
 		return err
@@ -64,11 +63,11 @@ func (s *Store) RunJob(ctx context.Context, name string, work func(context.Conte
 }
 
 func (j *Job) hold(ctx context.Context, lifetime time.Duration, fields ...any) ([]any, error) {
-	reply, err := jobScript.Run(ctx, j.store.client, []string{j.key}, append([]any{j.holder, lifetime.Milliseconds()}, fields...)...).Slice()
+	reply, err := jobScript.Run(ctx, j.peers.redis.Client, []string{j.key}, append([]any{j.holder, lifetime.Milliseconds()}, fields...)...).Slice()
 	if errors.Is(err, redis.Nil) {
 		return nil, ErrLocked
 	}
-	return reply, j.store.explain(err)
+	return reply, j.peers.redis.Explain(err)
 }
 
 // Save notes where the next holder should go on.
@@ -103,12 +102,12 @@ func (j *Job) NotePass(ctx context.Context, pass Pass) error {
 }
 
 // LastPass is nil if Redis knows of none.
-func (s *Store) LastPass(ctx context.Context) (pass *Pass, err error) {
-	text, err := s.client.HGet(ctx, s.keys.job(RepairJob), "last_pass").Bytes()
+func (p *Peers) LastPass(ctx context.Context) (pass *Pass, err error) {
+	text, err := p.redis.Client.HGet(ctx, p.key("job:"+RepairJob), "last_pass").Bytes()
 	if errors.Is(err, redis.Nil) {
 		return nil, nil
 	} else if err != nil {
-		return nil, s.explain(err)
+		return nil, p.redis.Explain(err)
 	}
 	err = json.Unmarshal(text, &pass)
 	return pass, err

@@ -1,4 +1,4 @@
-package store
+package redisconn
 
 import (
 	"context"
@@ -12,20 +12,28 @@ import (
 // Permit says why this process may not use Redis, or else from when it may. A zero time is now.
 type Permit func() (from time.Time, refusal *health.Problem)
 
-// Restrict holds every later call to the permit. It must come before the store is shared.
-func (s *Store) Restrict(permit Permit) {
-	s.permit = permit
-	s.client.AddHook(permit)
+// Restrict holds every later call to the permit. It must come before the connection is shared.
+func (c *Conn) Restrict(permit Permit) {
+	c.permit = permit
+	c.Client.AddHook(permit)
 }
 
-// refusal is the permit's, or nil.
-func (s *Store) refusal() error {
-	if s.permit != nil {
-		if _, refusal := s.permit(); refusal != nil {
+// Refusal is the permit's, or nil.
+func (c *Conn) Refusal() error {
+	if c.permit != nil {
+		if _, refusal := c.permit(); refusal != nil {
 			return refusal
 		}
 	}
 	return nil
+}
+
+// AwaitPermit does for a call that goes straight to a node what the connection does for any other.
+func (c *Conn) AwaitPermit(ctx context.Context) error {
+	if c.permit == nil {
+		return nil
+	}
+	return c.permit.await(ctx)
 }
 
 // purpose is both the key and the value by which a context says what its calls are for.
@@ -43,7 +51,10 @@ func ForBookkeeping(ctx context.Context) context.Context {
 	return context.WithValue(ctx, forData, forBookkeeping)
 }
 
-func asJudge(ctx context.Context) context.Context { return context.WithValue(ctx, forData, forJudging) }
+// ForJudging marks the calls by which the name's owner is found out. Nothing holds them back.
+func ForJudging(ctx context.Context) context.Context {
+	return context.WithValue(ctx, forData, forJudging)
+}
 
 func (p Permit) await(ctx context.Context) error {
 	for {

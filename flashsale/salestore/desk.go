@@ -1,4 +1,4 @@
-package store
+package salestore
 
 import (
 	"cmp"
@@ -32,30 +32,37 @@ func (s *Store) OpenSales(ctx context.Context, desk int, ids []uint64) error {
 		members[i] = id
 		recent[i] = redis.Z{Score: now, Member: id}
 	}
-	pipe := s.client.Pipeline()
+	pipe := s.redis.Client.Pipeline()
 	pipe.SAdd(ctx, s.keys.desk(desk, "sales"), members...)
 	pipe.ZAdd(ctx, s.keys.recentSales(), recent...)
 	pipe.ZRemRangeByRank(ctx, s.keys.recentSales(), 0, -salesListed-1)
 	_, err := pipe.Exec(ctx)
-	return s.explain(err)
+	return s.redis.Explain(err)
 }
 
 // ScanOpenSales returns about so many sales of that list, and the cursor for the next ones. The list begins and ends at 0.
 func (s *Store) ScanOpenSales(ctx context.Context, desk int, cursor uint64, count int64) (ids []uint64, next uint64, err error) {
-	members, next, err := s.client.SScan(ctx, s.keys.desk(desk, "sales"), cursor, "", count).Result()
+	members, next, err := s.redis.Client.SScan(ctx, s.keys.desk(desk, "sales"), cursor, "", count).Result()
 	for _, member := range members {
 		ids = appendSaleID(ids, member)
 	}
-	return ids, next, s.explain(err)
+	return ids, next, s.redis.Explain(err)
 }
 
 // CloseIdleSale removes a sale that has had no request for that long, unless requests wait in its queue. The next request rebuilds it.
 func (s *Store) CloseIdleSale(ctx context.Context, desk int, id uint64, idle time.Duration) (waiting bool, err error) {
-	state, err := saleCloseScript.Run(ctx, s.client, s.keys.sale(id), idle.Milliseconds()).Text()
+	state, err := saleCloseScript.Run(ctx, s.redis.Client, s.keys.sale(id), idle.Milliseconds()).Text()
 	if state == "closed" {
-		err = s.client.SRem(ctx, s.keys.desk(desk, "sales"), id).Err()
+		err = s.redis.Client.SRem(ctx, s.keys.desk(desk, "sales"), id).Err()
 	}
-	return state == "waiting", s.explain(err)
+	return state == "waiting", s.redis.Explain(err)
+}
+
+// RemoveIfAbandoned is for a sale that no settler may know of. It judges and removes it in one step.
+func (s *Store) RemoveIfAbandoned(ctx context.Context, id uint64) error {
+	const abandonedAfter = 24 * time.Hour // far longer than a settler leaves an idle sale in Redis
+	_, err := s.CloseIdleSale(ctx, int(id%Desks), id, abandonedAfter)
+	return err
 }
 
 // Queued is a sale's counters, and how many requests wait for its settler.
@@ -68,11 +75,11 @@ type Queued struct {
 // Sales lists the sales that were last opened or changed, from the highest id down.
 func (s *Store) Sales(ctx context.Context) (sales []Queued, err error) {
 	var ids []uint64
-	err = s.client.ZRange(ctx, s.keys.recentSales(), 0, -1).ScanSlice(&ids)
+	err = s.redis.Client.ZRange(ctx, s.keys.recentSales(), 0, -1).ScanSlice(&ids)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, s.redis.Explain(err)
 	}
-	pipe := s.client.Pipeline()
+	pipe := s.redis.Client.Pipeline()
 	replies := make([]*redis.SliceCmd, len(ids))
 	for i, id := range ids {
 		replies[i] = pipe.HMGet(ctx, s.keys.sale(id)[0], "total", "allocated", "opens_at", "queued", "done")

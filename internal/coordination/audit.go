@@ -1,4 +1,4 @@
-package store
+package coordination
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 	"encoding/json/v2"
 
 	"github.com/redis/go-redis/v9"
+
+	"freshet/internal/redisconn"
 )
 
 // This file is how repair learns what only API processes know: their filters, and what is being read.
@@ -36,25 +38,25 @@ type FilterReport struct {
 	At      time.Time `json:"at"`
 }
 
-func (s *Store) filtersKey(view string) string { return s.keys.prefix + "filters:" + view }
+func (p *Peers) filtersKey(view string) string { return p.key("filters:" + view) }
 
 // RequestAudit replaces any earlier request.
-func (s *Store) RequestAudit(ctx context.Context, view string, repair bool) (Audit, error) {
-	audit := Audit{randomID(), repair}
+func (p *Peers) RequestAudit(ctx context.Context, view string, repair bool) (Audit, error) {
+	audit := Audit{redisconn.RandomID(), repair}
 	text, _ := json.Marshal(audit)
-	return audit, s.setReport(ctx, s.filtersKey(view), requestField, text)
+	return audit, p.setReport(ctx, p.filtersKey(view), requestField, text)
 }
 
 // ReportFilter says that a process is alive, and returns the latest request.
-func (s *Store) ReportFilter(ctx context.Context, view, process string, report FilterReport) (audit Audit, err error) {
+func (p *Peers) ReportFilter(ctx context.Context, view, process string, report FilterReport) (audit Audit, err error) {
 	report.At = time.Now()
 	text, _ := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
-	if err := s.setReport(ctx, s.filtersKey(view), process, text); err != nil {
+	if err := p.setReport(ctx, p.filtersKey(view), process, text); err != nil {
 		return Audit{}, err
 	}
-	request, err := s.client.HMGet(ctx, s.filtersKey(view), requestField).Result()
+	request, err := p.redis.Client.HMGet(ctx, p.filtersKey(view), requestField).Result()
 	if err != nil {
-		return Audit{}, s.explain(err)
+		return Audit{}, p.redis.Explain(err)
 	}
 	if text, requested := request[0].(string); requested {
 		err = json.Unmarshal([]byte(text), &audit)
@@ -63,14 +65,14 @@ func (s *Store) ReportFilter(ctx context.Context, view, process string, report F
 }
 
 // FilterReports returns those of the processes that are alive, and the latest request unless Redis has lost it.
-func (s *Store) FilterReports(ctx context.Context, view string) (reports []FilterReport, audit Audit, err error) {
-	fields, err := s.client.HGetAll(ctx, s.filtersKey(view)).Result()
+func (p *Peers) FilterReports(ctx context.Context, view string) (reports []FilterReport, audit Audit, err error) {
+	fields, err := p.redis.Client.HGetAll(ctx, p.filtersKey(view)).Result()
 	if err != nil {
-		return nil, audit, s.explain(err)
+		return nil, audit, p.redis.Explain(err)
 	}
 	_ = json.Unmarshal([]byte(fields[requestField]), &audit)
 	delete(fields, requestField)
-	reports, err = living[FilterReport](ctx, s, s.filtersKey(view), fields)
+	reports, err = living[FilterReport](ctx, p, p.filtersKey(view), fields)
 	return reports, audit, err
 }
 
@@ -78,18 +80,18 @@ func (s *Store) FilterReports(ctx context.Context, view string) (reports []Filte
 type Recent struct{ View, Key string }
 
 // NoteRead adds to a short list of the latest reads.
-func (s *Store) NoteRead(ctx context.Context, read Recent) error {
-	_, err := s.client.Pipelined(ctx, func(pipeline redis.Pipeliner) error {
-		pipeline.LPush(ctx, s.keys.prefix+"recent", read.View+" "+read.Key)
-		pipeline.LTrim(ctx, s.keys.prefix+"recent", 0, recentKeys-1)
+func (p *Peers) NoteRead(ctx context.Context, read Recent) error {
+	_, err := p.redis.Client.Pipelined(ctx, func(pipeline redis.Pipeliner) error {
+		pipeline.LPush(ctx, p.key("recent"), read.View+" "+read.Key)
+		pipeline.LTrim(ctx, p.key("recent"), 0, recentKeys-1)
 		return nil
 	})
-	return s.explain(err)
+	return p.redis.Explain(err)
 }
 
 // TakeReads empties that list.
-func (s *Store) TakeReads(ctx context.Context) (reads []Recent, err error) {
-	taken, err := s.client.LPopCount(ctx, s.keys.prefix+"recent", recentKeys).Result()
+func (p *Peers) TakeReads(ctx context.Context) (reads []Recent, err error) {
+	taken, err := p.redis.Client.LPopCount(ctx, p.key("recent"), recentKeys).Result()
 	for _, text := range taken {
 		view, key, _ := strings.Cut(text, " ")
 		reads = append(reads, Recent{view, key})
@@ -97,5 +99,5 @@ func (s *Store) TakeReads(ctx context.Context) (reads []Recent, err error) {
 	if errors.Is(err, redis.Nil) {
 		return nil, nil
 	}
-	return reads, s.explain(err)
+	return reads, p.redis.Explain(err)
 }

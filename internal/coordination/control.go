@@ -1,9 +1,11 @@
-package store
+package coordination
 
 import (
 	"cmp"
 	"context"
 	"time"
+
+	"freshet/internal/redisconn"
 )
 
 // insistAfter is how long a member waits for the others to make room. One that has a higher limit never does.
@@ -23,7 +25,7 @@ type Control struct {
 
 // Member is one process's standing among those that load rows.
 type Member struct {
-	store *Store
+	peers *Peers
 	id    string
 	limit int
 	// hadRoomAt is when the others last left it its fair share, or when it first reported.
@@ -31,16 +33,18 @@ type Member struct {
 }
 
 // Join returns a member that shares limit with the others.
-func (s *Store) Join(limit int) *Member { return &Member{store: s, id: randomID(), limit: limit} }
+func (p *Peers) Join(limit int) *Member {
+	return &Member{peers: p, id: redisconn.RandomID(), limit: limit}
+}
 
 // Report tells the others what this process holds and runs, and returns what applies now. Shares
 // add up to at most the limit, if all members have the same. A member that stays silent for two seconds loses its share.
 func (m *Member) Report(ctx context.Context, last Control, running int) (Control, error) {
 	insists := !m.hadRoomAt.IsZero() && time.Since(m.hadRoomAt) > insistAfter
-	reply, err := controlScript.Run(ForBookkeeping(ctx), m.store.client, []string{m.store.keys.control()},
-		m.id, m.limit, last.Share, running, cmp.Or(last.switchedAt, "0"), switchText(last.DatabaseOff), flag(insists)).Slice()
+	reply, err := controlScript.Run(redisconn.ForBookkeeping(ctx), m.peers.redis.Client, []string{m.peers.key(redisconn.ControlKey)},
+		m.id, m.limit, last.Share, running, cmp.Or(last.switchedAt, "0"), switchText(last.DatabaseOff), redisconn.Flag(insists)).Slice()
 	if err != nil {
-		return last, m.store.explain(err)
+		return last, m.peers.redis.Explain(err)
 	}
 	if crowded := reply[4] == int64(1); !crowded || m.hadRoomAt.IsZero() {
 		m.hadRoomAt = time.Now()
@@ -52,5 +56,5 @@ func (m *Member) Report(ctx context.Context, last Control, running int) (Control
 
 // Leave gives the share back at once.
 func (m *Member) Leave(ctx context.Context) error {
-	return m.store.explain(m.store.client.HDel(ctx, m.store.keys.control(), m.id, "knows:"+m.id).Err())
+	return m.peers.redis.Explain(m.peers.redis.Client.HDel(ctx, m.peers.key(redisconn.ControlKey), m.id, "knows:"+m.id).Err())
 }

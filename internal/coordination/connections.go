@@ -1,10 +1,10 @@
-package store
+package coordination
 
-import "context"
+import (
+	"context"
 
-var connectionsScript = script("connections")
-
-func (k keyspace) connections() string { return k.prefix + "connections" }
+	"freshet/internal/redisconn"
+)
 
 // Claims are what processes need of MySQL before any load has run.
 type Claims struct {
@@ -16,10 +16,10 @@ type Claims struct {
 
 // Claim states this process's needs for the next two seconds, and returns those of all processes together.
 func (m *Member) Claim(ctx context.Context, connections int, loads bool) (Claims, error) {
-	keys := []string{m.store.keys.connections()}
-	sums, err := connectionsScript.Run(ctx, m.store.client, keys, m.id, connections, flag(loads)).Int64Slice()
+	keys := []string{m.peers.key("connections")}
+	sums, err := connectionsScript.Run(ctx, m.peers.redis.Client, keys, m.id, connections, redisconn.Flag(loads)).Int64Slice()
 	if err != nil {
-		return Claims{}, m.store.explain(err)
+		return Claims{}, m.peers.redis.Explain(err)
 	}
 	return Claims{Connections: int(sums[0]), Loaders: int(sums[1])}, nil
 }

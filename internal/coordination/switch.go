@@ -1,4 +1,4 @@
-package store
+package coordination
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"freshet/internal/health"
+	"freshet/internal/redisconn"
 )
 
 const (
@@ -23,18 +24,18 @@ var ErrSwitchedSince = errors.New("another command has set the switch since; `fr
 
 // SwitchDatabase stops or allows loads. It returns once every living process has the setting. Processes put
 // back what they remember when Redis is emptied, so until then an empty Redis could bring back the old one.
-func (s *Store) SwitchDatabase(ctx context.Context, off bool) error {
-	caller := randomID()
+func (p *Peers) SwitchDatabase(ctx context.Context, off bool) error {
+	caller := redisconn.RandomID()
 	deadline := time.Now().Add(switchPatience)
 	var setAt int64
 	var intactSince time.Time
 	for {
-		reply, err := switchScript.Run(ctx, s.client, []string{s.keys.control()}, switchText(off), caller, setAt).Int64Slice()
+		reply, err := switchScript.Run(ctx, p.redis.Client, []string{p.key(redisconn.ControlKey)}, switchText(off), caller, setAt).Int64Slice()
 		switch {
 		case errors.Is(err, redis.Nil):
 			return ErrSwitchedSince
 		case err != nil && (setAt == 0 || time.Now().After(deadline)):
-			return s.explain(err)
+			return p.redis.Explain(err)
 		case err != nil: // Redis may be restarting
 			intactSince = time.Now()
 		case reply[0] != setAt:
@@ -54,9 +55,9 @@ func (s *Store) SwitchDatabase(ctx context.Context, off bool) error {
 }
 
 // DatabaseOff reads the switch.
-func (s *Store) DatabaseOff(ctx context.Context) (bool, error) {
-	fields, err := s.client.HMGet(ctx, s.keys.control(), "switch").Result()
-	return err == nil && fields[0] == switchText(true), s.explain(err)
+func (p *Peers) DatabaseOff(ctx context.Context) (bool, error) {
+	fields, err := p.redis.Client.HMGet(ctx, p.key(redisconn.ControlKey), "switch").Result()
+	return err == nil && fields[0] == switchText(true), p.redis.Explain(err)
 }
 
 func switchText(off bool) string {

@@ -1,4 +1,4 @@
-package store
+package salestore
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"freshet/internal/redisconn"
 )
 
 // Wish is what a buyer asks for a key.
@@ -136,9 +138,9 @@ func (s *Store) ServeSale(ctx context.Context, id uint64, caller Caller, request
 		r := &requests[i]
 		args = append(args, (*string)(&r.Wish), &r.Key, r.quotedKey(), r.SentQuoted != "", &r.User, &r.Quantity)
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, redisconn.CallTimeout)
 	defer cancel()
-	reply, err := saleBuyScript.Run(ctx, s.client, s.keys.sale(id), args...).Slice()
+	reply, err := saleBuyScript.Run(ctx, s.redis.Client, s.keys.sale(id), args...).Slice()
 	if err != nil {
 		return Served{}, s.explainSale(err)
 	}
@@ -170,7 +172,7 @@ func (s *Store) ServeSale(ctx context.Context, id uint64, caller Caller, request
 func (s *Store) explainSale(err error) error {
 	text := err.Error()
 	if strings.Contains(text, "WRONGTYPE") || strings.HasPrefix(text, "ERR") && strings.Contains(text, "user_script") {
-		return fmt.Errorf("%w: %w", ErrSaleDamaged, s.explain(err))
+		return fmt.Errorf("%w: %w", ErrSaleDamaged, s.redis.Explain(err))
 	}
-	return s.explain(err)
+	return s.redis.Explain(err)
 }

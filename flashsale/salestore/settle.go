@@ -1,4 +1,4 @@
-package store
+package salestore
 
 import (
 	"context"
@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"freshet/internal/redisconn"
 )
 
 // ErrTurnLost means that a sale is not as its settler left it: Redis has lost writes, or another settler has been there.
@@ -48,15 +50,15 @@ type Turn struct{ last string }
 
 // SettleSale fails with ErrTurnLost if anything came between this call and the turn's last.
 func (s *Store) SettleSale(ctx context.Context, id uint64, turn *Turn, news Settlement) (Backlog, error) {
-	next := randomID()
-	args := append(make([]any, 0, 9+2*len(news.Changed)), turn.last, next, flag(news.Rebuild), news.TrustFor.Milliseconds(),
+	next := redisconn.RandomID()
+	args := append(make([]any, 0, 9+2*len(news.Changed)), turn.last, next, redisconn.Flag(news.Rebuild), news.TrustFor.Milliseconds(),
 		news.Done, news.Ledger, news.Terms.Total, news.Terms.Limit, news.Terms.OpensAt)
 	for _, r := range news.Changed {
 		args = append(args, r.Key, r.text())
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, redisconn.CallTimeout)
 	defer cancel()
-	reply, err := saleSettleScript.Run(ctx, s.client, s.keys.sale(id), args...).Slice()
+	reply, err := saleSettleScript.Run(ctx, s.redis.Client, s.keys.sale(id), args...).Slice()
 	if err != nil {
 		return Backlog{}, s.explainSale(err)
 	} else if len(reply) == 0 {

@@ -1,4 +1,4 @@
-package store
+package coordination
 
 import (
 	"context"
@@ -8,48 +8,48 @@ import (
 	"encoding/json/v2"
 
 	"github.com/redis/go-redis/v9"
+
+	"freshet/internal/redisconn"
 )
 
 // silentAfter is when a process counts as gone.
 const silentAfter = 5 * time.Second
 
-func (k keyspace) processes() string { return k.prefix + "processes" }
-
 // Announce leaves a process's report on itself for `status`. It is a JSON object with the time in "at".
-func (s *Store) Announce(ctx context.Context, process string, report any) error {
+func (p *Peers) Announce(ctx context.Context, process string, report any) error {
 	text, err := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return err
 	}
-	return s.setReport(ctx, s.keys.processes(), process, text)
+	return p.setReport(ctx, p.key("processes"), process, text)
 }
 
 // setReport works in a full Redis too, when reports matter most. It first tries as any client would, so that
 // Full tells the truth even while every read is a hit and nothing else asks for room.
-func (s *Store) setReport(ctx context.Context, key, field string, text []byte) error {
-	err := s.explain(s.client.HSet(ctx, key, field, text).Err())
+func (p *Peers) setReport(ctx context.Context, key, field string, text []byte) error {
+	err := p.redis.Explain(p.redis.Client.HSet(ctx, key, field, text).Err())
 	if redis.IsOOMError(err) {
-		return s.explain(announceScript.Run(ctx, s.client, []string{key}, field, text).Err())
+		return p.redis.Explain(announceScript.Run(ctx, p.redis.Client, []string{key}, field, text).Err())
 	}
 	return err
 }
 
 // Withdraw removes a process's report.
-func (s *Store) Withdraw(ctx context.Context, process string) error {
-	return s.explain(s.client.HDel(asJudge(ctx), s.keys.processes(), process).Err())
+func (p *Peers) Withdraw(ctx context.Context, process string) error {
+	return p.redis.Explain(p.redis.Client.HDel(redisconn.ForJudging(ctx), p.key("processes"), process).Err())
 }
 
 // Announced returns the reports of the processes that are alive.
-func Announced[Report any](ctx context.Context, s *Store) ([]Report, error) {
-	fields, err := s.client.HGetAll(ctx, s.keys.processes()).Result()
+func Announced[Report any](ctx context.Context, p *Peers) ([]Report, error) {
+	fields, err := p.redis.Client.HGetAll(ctx, p.key("processes")).Result()
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, p.redis.Explain(err)
 	}
-	return living[Report](ctx, s, s.keys.processes(), fields)
+	return living[Report](ctx, p, p.key("processes"), fields)
 }
 
 // living reads a hash of reports by process, and deletes those of processes that have fallen silent.
-func living[Report any](ctx context.Context, s *Store, key string, fields map[string]string) (reports []Report, err error) {
+func living[Report any](ctx context.Context, p *Peers, key string, fields map[string]string) (reports []Report, err error) {
 	for process, text := range fields {
 		var report Report
 		var stamp struct {
@@ -58,8 +58,8 @@ func living[Report any](ctx context.Context, s *Store, key string, fields map[st
 		if json.Unmarshal([]byte(text), &stamp) == nil && time.Since(stamp.At) < silentAfter && json.Unmarshal([]byte(text), &report) == nil {
 			reports = append(reports, report)
 		} else {
-			err = s.client.HDel(ctx, key, process).Err()
+			err = p.redis.Client.HDel(ctx, key, process).Err()
 		}
 	}
-	return reports, s.explain(err)
+	return reports, p.redis.Explain(err)
 }

@@ -2,6 +2,7 @@
 -- switch, whether the share is its fair one, and whether the others leave too little for that.
 
 local key = KEYS[1]
+requireVersion(key)
 local process, limit, share, running, switchedAt, switch = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5], ARGV[6]
 local insists = ARGV[7] == '1'
 local SILENT, SETTLING = 2000, 600

@@ -1,4 +1,4 @@
-package store
+package redisconn
 
 import (
 	"crypto/tls"
@@ -31,7 +31,7 @@ func newClient(settings config.Redis) (client redis.UniversalClient, addresses [
 	}
 	// Callers decide what to retry; the client's own retries would hold a read for many seconds.
 	o.MaxRetries, o.DialerRetries, o.DialerRetryTimeout = -1, 1, time.Millisecond
-	o.DialTimeout, o.ReadTimeout, o.WriteTimeout, o.PoolTimeout = callTimeout, callTimeout, callTimeout, callTimeout
+	o.DialTimeout, o.ReadTimeout, o.WriteTimeout, o.PoolTimeout = CallTimeout, CallTimeout, CallTimeout, CallTimeout
 	o.ContextTimeoutEnabled, o.Protocol, o.DisableIdentity = true, 2, true
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	o.PipelineReadBufferSize, o.PipelineWriteBufferSize = bufferBytes, bufferBytes

@@ -1,4 +1,4 @@
-package store
+package salestore
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"freshet/internal/redisconn"
 )
 
 const (
@@ -27,11 +29,11 @@ type CallLine struct {
 func (s *Store) CallLines(desk int) []CallLine {
 	first := s.keys.desk(desk, "calls")
 	lines := []CallLine{{s, first}}
-	opposite := (slot(first) + clusterSlots/2) % clusterSlots
-	for salt := 0; s.isCluster() && len(lines) == 1; salt++ {
+	opposite := (redisconn.Slot(first) + redisconn.ClusterSlots/2) % redisconn.ClusterSlots
+	for salt := 0; s.redis.IsCluster() && len(lines) == 1; salt++ {
 		second := fmt.Sprint(first, ":", salt)
 		const nearby = 64
-		if slot(second)/nearby == opposite/nearby {
+		if redisconn.Slot(second)/nearby == opposite/nearby {
 			lines = append(lines, CallLine{s, second})
 		}
 	}
@@ -42,40 +44,40 @@ func (s *Store) CallLines(desk int) []CallLine {
 func (l CallLine) Call(ctx context.Context, urgent map[uint64]bool) error {
 	args := []any{MostCalls}
 	for id, isUrgent := range urgent {
-		args = append(args, flag(!isUrgent), id)
+		args = append(args, redisconn.Flag(!isUrgent), id)
 	}
-	return l.store.explain(deskScript.Run(ctx, l.store.client, []string{l.key}, args...).Err())
+	return l.store.redis.Explain(deskScript.Run(ctx, l.store.redis.Client, []string{l.key}, args...).Err())
 }
 
 // Ping tells whether the Redis node that has the line answers this process.
 func (l CallLine) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, redisconn.CallTimeout)
 	defer cancel()
-	return l.store.explain(l.store.client.Exists(ctx, l.key).Err())
+	return l.store.redis.Explain(l.store.redis.Client.Exists(ctx, l.key).Err())
 }
 
 // Listen waits up to a second for calls, and passes on each sale that they name.
 func (l CallLine) Listen(ctx context.Context, called func(id uint64)) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Second+callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, time.Second+redisconn.CallTimeout)
 	defer cancel()
 	pass := func(call redis.Z) {
 		for _, id := range appendSaleID(nil, fmt.Sprint(call.Member)) {
 			called(id)
 		}
 	}
-	first, err := l.store.client.BZPopMin(ctx, time.Second, l.key).Result()
+	first, err := l.store.redis.Client.BZPopMin(ctx, time.Second, l.key).Result()
 	if errors.Is(err, redis.Nil) {
 		return nil
 	}
 	if err != nil {
-		return l.store.explain(err)
+		return l.store.redis.Explain(err)
 	}
 	pass(first.Z)
-	rest, err := l.store.client.ZPopMin(ctx, l.key, callsAtOnce).Result()
+	rest, err := l.store.redis.Client.ZPopMin(ctx, l.key, callsAtOnce).Result()
 	for _, call := range rest {
 		pass(call)
 	}
-	return l.store.explain(err)
+	return l.store.redis.Explain(err)
 }
 
 // appendSaleID leaves out a member that is no id.
