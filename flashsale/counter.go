@@ -52,7 +52,7 @@ type verdict struct {
 }
 
 func (s *Sales) counter(id uint64) (c *counter, exists bool) {
-	c, found := s.counters.Get(id)
+	c, found := s.counters.GetIfPresent(id)
 	if found {
 		return c, true
 	}
@@ -68,10 +68,7 @@ func (s *Sales) counter(id uint64) (c *counter, exists bool) {
 		})
 		return verdicts, err
 	}
-	other, found, _ := s.counters.PeekOrAdd(id, c)
-	if found {
-		return other, true
-	}
+	c, _ = s.counters.SetIfAbsent(id, c) // which gives another request's, if that was first
 	return c, true
 }
 
@@ -113,7 +110,7 @@ func (c *counter) call(requests []salestore.Request) ([]verdict, error) {
 		c.callSettler(c.id, served.Queued)
 	}
 	if served.Total < 0 {
-		c.counters.Remove(c.id)
+		c.counters.Invalidate(c.id)
 	}
 	c.remember(served, caller, sent)
 	verdicts := make([]verdict, len(requests))

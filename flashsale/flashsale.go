@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/maypok86/otter/v2"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"freshet/flashsale/salestore"
@@ -56,7 +56,7 @@ type Sales struct {
 
 	db        *sql.DB
 	metrics   *metrics
-	counters  *lru.Cache[uint64, *counter]
+	counters  *otter.Cache[uint64, *counter]
 	directory *directory
 	callers   [desks][]*caller
 	troubles  *troubles
@@ -84,8 +84,8 @@ func (s Sales) Open() (_ *Sales, err error) {
 		}
 	}
 	s.Follower.Subscribe(s.changed)
-	s.counters, err = lru.New[uint64, *counter](keptCounters)
-	return &s, err
+	s.counters = otter.Must(&otter.Options[uint64, *counter]{MaximumSize: keptCounters})
+	return &s, nil
 }
 
 func (s *Sales) changed(change *frame.Change) {

@@ -261,7 +261,8 @@ func (s *sale) publish(t *transaction) error {
 	}
 	s.setObstacle(nil)
 	err := s.vouch(salestore.Settlement{Changed: t.reservations, Done: s.backlog.Done + int64(len(s.backlog.Queue))})
-	if c, found := s.counters.Peek(s.id); found {
+	c, found := s.counters.GetIfPresent(s.id)
+	if found {
 		c.announce(t.decided())
 	}
 	if err != nil || t.summing < slowSum {

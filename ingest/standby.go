@@ -4,7 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
+	"encoding/json/v2"
 	"time"
 
 	"freshet/internal/coordination"
@@ -62,7 +62,7 @@ func outranked(ctx context.Context, candidate *coordination.Candidate) bool {
 
 // plan differs between processes whose frames would, as in a rolling deploy of new views.
 func (in *Ingest) plan() string {
-	text, _ := json.Marshal([]any{in.Catalog.Bound(), in.Config.Generation})
+	text, _ := json.Marshal([]any{in.Catalog.Bound(), in.Config.Generation}, json.Deterministic(true))
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:8])
 }

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/maypok86/otter/v2"
 )
 
 // ErrForeign is returned for text that does not survive a trip through the character set.
@@ -52,8 +52,8 @@ type Collation struct {
 	space        weights  // nil unless trailing spaces are ignored
 	ascii        *page    // nil if ASCII characters affect each other
 	perCharacter bool
-	pages        *lru.Cache[rune, *page]
-	texts        *lru.Cache[string, weights]
+	pages        *otter.Cache[rune, *page]
+	texts        *otter.Cache[string, weights]
 }
 
 // Learn asks the server about a collation.
@@ -64,8 +64,8 @@ func Learn(ctx context.Context, server Server, name string, mariaDB bool) (*Coll
 		return nil, err
 	}
 	c := &Collation{Charset: charset, Name: name, Erratic: erratic.MatchString(name), levels: []string{""}}
-	c.pages, _ = lru.New[rune, *page](cachedPages)
-	c.texts, _ = lru.New[string, weights](cachedTexts)
+	c.pages = otter.Must(&otter.Options[rune, *page]{MaximumSize: cachedPages})
+	c.texts = otter.Must(&otter.Options[string, weights]{MaximumSize: cachedTexts})
 	if mariaDB && multiLevelOnMariaDB.MatchString(name) {
 		c.levels = []string{" LEVEL 1", " LEVEL 2", " LEVEL 3"}
 	}
@@ -165,7 +165,7 @@ func (c *Collation) weigh(ctx context.Context, text string) (weights, error) {
 	if c.perCharacter || c.ascii != nil && isASCII(text) {
 		return c.concatenate(ctx, text)
 	}
-	if w, cached := c.texts.Get(text); cached {
+	if w, cached := c.texts.GetIfPresent(text); cached {
 		return w, nil
 	}
 	answers, err := c.ask(ctx, []string{text})
@@ -173,7 +173,7 @@ func (c *Collation) weigh(ctx context.Context, text string) (weights, error) {
 		return nil, err
 	}
 	if len(text) <= 256 {
-		c.texts.Add(strings.Clone(text), answers[0])
+		c.texts.Set(strings.Clone(text), answers[0])
 	}
 	return answers[0], nil
 }
@@ -200,14 +200,14 @@ func (c *Collation) weighAlone(ctx context.Context, r rune) (weights, error) {
 	if r < pageRunes && c.ascii != nil {
 		return c.ascii[r], nil
 	}
-	p, cached := c.pages.Get(r / pageRunes)
+	p, cached := c.pages.GetIfPresent(r / pageRunes)
 	if !cached {
 		var err error
 		p, err = c.learnPage(ctx, r/pageRunes)
 		if err != nil {
 			return nil, err
 		}
-		c.pages.Add(r/pageRunes, p)
+		c.pages.Set(r/pageRunes, p)
 	}
 	return p[r%pageRunes], nil
 }

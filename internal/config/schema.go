@@ -1,7 +1,8 @@
 package config
 
 import (
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"fmt"
 	"maps"
 	"reflect"
@@ -23,7 +24,7 @@ func Schema() ([]byte, error) {
 	schema.Version, schema.Title = "http://json-schema.org/draft-07/schema#", "freshet.yaml" // the latest that all editors know
 	schema.PatternProperties = map[string]*jsonschema.Schema{"^x-": jsonschema.TrueSchema}
 	complete(schema, reflect.ValueOf(new(Config)))
-	return json.MarshalIndent(schema, "", "  ")
+	return json.Marshal(schema, jsontext.WithIndent("  "))
 }
 
 func durations(kind reflect.Type) *jsonschema.Schema {

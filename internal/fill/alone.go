@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/maypok86/otter/v2"
 
 	"freshet/internal/source"
 	"freshet/internal/view"
@@ -19,19 +19,18 @@ const (
 
 // suspects are the keys whose last load failed, with the time of that.
 type suspects struct {
-	failedAt *lru.Cache[string, time.Time]
+	failedAt *otter.Cache[string, time.Time]
 }
 
 func newSuspects() suspects {
-	failedAt, _ := lru.New[string, time.Time](mostSuspects) // fails only for a size below 1
-	return suspects{failedAt}
+	return suspects{otter.Must(&otter.Options[string, time.Time]{MaximumSize: mostSuspects})}
 }
 
-func (s suspects) add(key view.Key)    { s.failedAt.Add(key.ID, time.Now()) }
-func (s suspects) remove(key view.Key) { s.failedAt.Remove(key.ID) }
+func (s suspects) add(key view.Key)    { s.failedAt.Set(key.ID, time.Now()) }
+func (s suspects) remove(key view.Key) { s.failedAt.Invalidate(key.ID) }
 
 func (s suspects) has(key view.Key) bool {
-	at, found := s.failedAt.Peek(key.ID)
+	at, found := s.failedAt.GetIfPresent(key.ID)
 	return found && time.Since(at) < suspectedFor
 }
 
