@@ -15,7 +15,7 @@ RACE_TESTS ?= Rush|OpenTransaction|WillNotEnd|SaleFrom|HoldsExpire|ManyViews|One
 SLOW_TESTS := ThreeSecuredBrokers|OldestKafka|LargeEventsWithKafkaPaused|TestKafkaOutage|EditsWithKafkaDown|HugeTransaction|HeavyWrites|TwoIngestsAtOnce
 TEST := go test -count=1 -timeout 90m -parallel 3
 
-.PHONY: help build demo test test-plain test-raced test-source test-deploy test-matrix test-full chaos lint vulnerabilities fuzz bench dist tools
+.PHONY: help build demo test-quick test test-plain test-raced test-source test-deploy test-matrix test-full chaos lint vulnerabilities fuzz bench dist tools
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
@@ -28,6 +28,9 @@ build: tools ## Build bin/freshet
 
 demo: build ## Run the shop on local MySQL, Kafka and Redis
 	@exec bin/freshet demo
+
+test-quick: tools ## Run the tests that need no server, in seconds
+	go test $$(go list ./... | grep -vE '/(test|chaos|browser|deploy|bench|store|coordination)$$')
 
 test: tools ## Run the tests on MySQL 8.4, Kafka and Redis
 	$(MAKE) -j2 test-plain test-raced
@@ -70,7 +73,7 @@ vulnerabilities: tools ## Look up known vulnerabilities in the code that is call
 	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...
 
 fuzz: tools ## Fuzz each parser for 20 seconds
-	for target in position:Token frame:Decode view:Cursor view:Filter; do \
+	for target in position:Token frame:Decode view:Cursor view:Filter source:Events; do \
 		go test ./internal/$${target%:*} -run '^$$' -fuzz Fuzz$${target#*:} -fuzztime 20s || exit; done
 
 bench: tools ## Measure Freshet beside its peers; BENCH=Reads runs one part

@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 
-	"github.com/go-mysql-org/go-mysql/client"
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 )
@@ -22,6 +21,12 @@ const (
 // EventFunc takes an undecoded event. For a large compressed transaction it takes the beginning,
 // and the rest (without a checksum) as a stream; otherwise rest is nil.
 type EventFunc func(raw []byte, rest io.Reader) error
+
+// packetSource is a connection that has asked for the binlog.
+type packetSource interface {
+	ReadPacketTo(w io.Writer) error
+	HandleErrorPacket(packet []byte) error
+}
 
 // eventReader assembles events from a dump's packets. go-mysql's own reader would hold each one
 // whole, in a buffer that grows by doubling.
@@ -38,7 +43,7 @@ type eventReader struct {
 }
 
 // next reads and handles one event. A failure of handle is returned apart from one of the link.
-func (r *eventReader) next(conn *client.Conn) (failure, err error) {
+func (r *eventReader) next(conn packetSource) (failure, err error) {
 	*r = eventReader{handle: r.handle, checksummed: r.checksummed}
 	if err = conn.ReadPacketTo(r); err == nil {
 		err = r.verify(conn)
@@ -96,7 +101,7 @@ func (r *eventReader) Write(piece []byte) (int, error) {
 }
 
 // verify checks what is left of the packet, and takes the checksum off a stream.
-func (r *eventReader) verify(conn *client.Conn) error {
+func (r *eventReader) verify(conn packetSource) error {
 	event := r.packet
 	if r.rest == nil {
 		switch {
