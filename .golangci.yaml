@@ -1,7 +1,7 @@
 version: "2"
 linters:
   default: standard
-  enable: [bodyclose, depguard, errorlint, gocritic, misspell, nilerr, nolintlint, revive, rowserrcheck, sqlclosecheck, testifylint, unconvert, unparam]
+  enable: [bodyclose, depguard, errorlint, gocritic, lll, misspell, nilerr, nolintlint, revive, rowserrcheck, sqlclosecheck, testifylint, unconvert, unparam]
   settings:
     depguard:
       rules:
@@ -14,6 +14,9 @@ linters:
             - { pkg: freshet/readapi, desc: roles meet only in the log and the store }
             - { pkg: freshet/repair, desc: roles meet only in the log and the store }
             - { pkg: github.com/redis/go-redis, desc: only the stores know key names and Lua }
+    lll:
+      line-length: 140
+      tab-width: 4
     misspell:
       ignore-rules: [nmae] # a test's typing mistake
     nolintlint:

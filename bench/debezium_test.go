@@ -22,8 +22,11 @@ var debeziumPOM []byte
 type tuning struct{ worker, connector string }
 
 var (
-	forThroughput = tuning{"producer.batch.size=1048576\nproducer.linger.ms=20\nproducer.compression.type=lz4\nproducer.max.request.size=4194304", "max.batch.size=16384\nmax.queue.size=65536\npoll.interval.ms=10"}
-	forLatency    = tuning{"producer.linger.ms=0", "max.batch.size=64\npoll.interval.ms=1"}
+	forThroughput = tuning{
+		"producer.batch.size=1048576\nproducer.linger.ms=20\nproducer.compression.type=lz4\nproducer.max.request.size=4194304",
+		"max.batch.size=16384\nmax.queue.size=65536\npoll.interval.ms=10",
+	}
+	forLatency = tuning{"producer.linger.ms=0", "max.batch.size=64\npoll.interval.ms=1"}
 )
 
 const (

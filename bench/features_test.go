@@ -27,7 +27,8 @@ func BenchmarkFeatures(b *testing.B) {
 	} {
 		b.Run(deployment.name, func(b *testing.B) {
 			bed := newShop(b, shop.Size{Users: keys, OrdersEach: 150, Merchants: keys}, deployment.options...)
-			bed.Exec("CREATE TABLE wide (id INT PRIMARY KEY, name VARCHAR(80), body TEXT, KEY (name)); INSERT INTO wide SELECT n, CONCAT('Größe ', n DIV 4), REPEAT('w', 8000) FROM " + shop.Numbers(4*keys+3) +
+			bed.Exec("CREATE TABLE wide (id INT PRIMARY KEY, name VARCHAR(80), body TEXT, KEY (name)); INSERT INTO wide SELECT n, " +
+				"CONCAT('Größe ', n DIV 4), REPEAT('w', 8000) FROM " + shop.Numbers(4*keys+3) +
 				"; CREATE TABLE crowd (id INT PRIMARY KEY, k INT, KEY (k)); INSERT INTO crowd SELECT n, 1 FROM " + shop.Numbers(10_000))
 			bed.Settings["shards"] = deployment.shards
 			bed.Settings["views"] += "\n  wide: {kind: group, table: wide, key: name}\n  crowd: {kind: group, table: crowd, key: k}"
@@ -79,7 +80,8 @@ func BenchmarkBloomBuild(b *testing.B) {
 	for _, keys := range []int{100_000, 1_000_000} {
 		b.Run(fmt.Sprint(keys), func(b *testing.B) {
 			bed := newShop(b, shop.Size{})
-			bed.Exec("CREATE TABLE names (name VARCHAR(20) PRIMARY KEY); INSERT INTO names SELECT CONCAT('name ', n) FROM " + shop.Numbers(keys))
+			bed.Exec("CREATE TABLE names (name VARCHAR(20) PRIMARY KEY); INSERT INTO names SELECT CONCAT('name ', n) FROM " +
+				shop.Numbers(keys))
 			bed.Settings["views"] = "{contracts: {kind: group, table: names, key: name, bloom: true}}"
 			bed.Binary()
 			began := time.Now()

@@ -31,7 +31,10 @@ func get(path, want string, times int) job {
 }
 
 func post(path, header, body, want string, times int) job {
-	return job{fmt.Appendf(nil, "POST /v1/%s HTTP/1.1\r\nHost: bench\r\n%sContent-Length: %d\r\n\r\n%s", path, header, len(body), body), []byte(want), times}
+	return job{
+		fmt.Appendf(nil, "POST /v1/%s HTTP/1.1\r\nHost: bench\r\n%sContent-Length: %d\r\n\r\n%s", path, header, len(body), body),
+		[]byte(want), times,
+	}
 }
 
 func jobs(count int, each func(number int) job) (all []job) {

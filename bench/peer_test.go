@@ -29,7 +29,10 @@ func startPeer(bed *testbed.Bed, kind string) *servers.Process {
 	bed.T.Cleanup(process.Close)
 	self, err := os.Executable()
 	require.NoError(bed.T, err)
-	process.Env = []string{peerVariable + "=" + kind, "PEER_ADDR=" + process.Addr, "PEER_REDIS=" + bed.Redis.Addr, "PEER_NAME=" + bed.Name, "PEER_DSN=root@tcp(" + bed.MySQL.Addr + ")/" + bed.Name}
+	process.Env = []string{
+		peerVariable + "=" + kind, "PEER_ADDR=" + process.Addr, "PEER_REDIS=" + bed.Redis.Addr, "PEER_NAME=" + bed.Name,
+		"PEER_DSN=root@tcp(" + bed.MySQL.Addr + ")/" + bed.Name,
+	}
 	require.NoError(bed.T, process.Launch(bed.T.Context(), process.Listening, self))
 	return process
 }
@@ -51,7 +54,8 @@ func must[T any](value T, err error) T {
 func servePeer(kind string) {
 	if kind == "constant" {
 		body := []byte(strings.Repeat(`"user_id":1,`+strings.Repeat(" ", 155), rowsEach))
-		log.Fatal(fasthttp.ListenAndServe(os.Getenv("PEER_ADDR"), func(request *fasthttp.RequestCtx) { request.Success("application/json", body) }))
+		log.Fatal(fasthttp.ListenAndServe(os.Getenv("PEER_ADDR"),
+			func(request *fasthttp.RequestCtx) { request.Success("application/json", body) }))
 	}
 	p := &peer{
 		cache:  redis.NewClient(&redis.Options{Addr: os.Getenv("PEER_REDIS"), PoolSize: connections}),

@@ -115,7 +115,9 @@ func debeziumToKafka(bed *testbed.Bed) *contender {
 func decodeAlone(b *testing.B, bed *testbed.Bed, after string) measure {
 	set, err := mysql.ParseMysqlGTIDSet(after)
 	require.NoError(b, err)
-	syncer := replication.NewBinlogSyncer(replication.BinlogSyncerConfig{ServerID: 99, Flavor: "mysql", Host: bed.MySQL.Addr, User: "root", Logger: slog.New(slog.DiscardHandler)})
+	syncer := replication.NewBinlogSyncer(replication.BinlogSyncerConfig{
+		ServerID: 99, Flavor: "mysql", Host: bed.MySQL.Addr, User: "root", Logger: slog.New(slog.DiscardHandler),
+	})
 	defer syncer.Close()
 	began := time.Now()
 	events, err := syncer.StartSyncGTID(set)
@@ -158,8 +160,10 @@ func BenchmarkDrain(b *testing.B) {
 	for _, size := range []int{1, 1000} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			shape := fmt.Sprintf(", %d-row transactions", size)
-			log, lists := compare("Binlog to Kafka"+shape, "Debezium", "rows/s", 5), compare("Into cached lists"+shape, "Debezium", "rows/s", 2)
-			embedded, ceiling := compare("Into cached lists without Kafka"+shape, "Debezium", "rows/s", 0), compare("Binlog to Kafka"+shape, "decoding alone", "rows/s", 0)
+			log, lists := compare("Binlog to Kafka"+shape, "Debezium", "rows/s", 5),
+				compare("Into cached lists"+shape, "Debezium", "rows/s", 2)
+			embedded, ceiling := compare("Into cached lists without Kafka"+shape, "Debezium", "rows/s", 0),
+				compare("Binlog to Kafka"+shape, "decoding alone", "rows/s", 0)
 			for range runs {
 				results := round(b, size)
 				log.add(results[1], results[0])
@@ -231,7 +235,8 @@ func BenchmarkLatency(b *testing.B) {
 	resume := servers.Suspend(process)
 	rows := []*comparison{
 		compare("Commit to visible, p50", "Debezium", "ms", 0), compare("Commit to visible, p99", "Debezium", "ms", 2),
-		compare("Commit to visible without Kafka, p50", "Debezium", "ms", 0), compare("Commit to visible without Kafka, p99", "Debezium", "ms", 0),
+		compare("Commit to visible without Kafka, p50", "Debezium", "ms", 0),
+		compare("Commit to visible without Kafka, p99", "Debezium", "ms", 0),
 	}
 	for run := -3; run < runs; run++ { // Java compiles for a long while
 		resume()

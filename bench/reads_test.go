@@ -17,7 +17,8 @@ const (
 	// rowsEach makes replies of about 2 KB.
 	rowsEach = 12
 	readFor  = 3 * time.Second
-	twoViews = "{orders: {kind: list, table: orders, key: user_id, order_by: created_at}, contracts: {kind: group, table: contracts, key: merchant_code, bloom: true}}"
+	twoViews = "{orders: {kind: list, table: orders, key: user_id, order_by: created_at}, contracts: {kind: group, table: contracts, " +
+		"key: merchant_code, bloom: true}}"
 )
 
 func orderJobs(query string) []job {
@@ -85,8 +86,13 @@ func BenchmarkReads(b *testing.B) {
 	plain, skewed, mixed := reading(uniform, orders), reading(zipf, orders), reading(uniform, contracts)
 	race(path{name: "Hits", target: 2, ours: plain, theirs: plain, before: warm(orders)})
 	race(path{"Zipf hits beside writes", 2.5, skewed, skewed, updateOrder, "orders:%d", warm(orders)})
-	race(path{"Contract mix beside writes", 2.5, mixed, mixed, "UPDATE contracts SET ends_on = ends_on + INTERVAL 1 DAY WHERE merchant_code = CONCAT('M', ?)", "contracts:M%d", warm(contracts)})
-	race(path{name: "Strong reads", target: 1, ours: reading(uniform, orderJobs("?consistency=strong")), theirs: plain, before: warm(orders)})
+	race(path{
+		"Contract mix beside writes", 2.5, mixed, mixed, "UPDATE contracts SET ends_on = ends_on + INTERVAL 1 DAY WHERE merchant_code = " +
+			"CONCAT('M', ?)", "contracts:M%d", warm(contracts),
+	})
+	race(path{
+		name: "Strong reads", target: 1, ours: reading(uniform, orderJobs("?consistency=strong")), theirs: plain, before: warm(orders),
+	})
 	once := func() supply { return eachOnce(orders) }
 	race(path{name: "Cold misses", target: 2, ours: once, theirs: once, before: func() {
 		require.NoError(b, bed.Redis.Client.FlushAll(b.Context()).Err())
@@ -109,7 +115,9 @@ func BenchmarkReads(b *testing.B) {
 // settle waits until a process is past whatever a pause or a flush has left it to do.
 func settle(n *testbed.Node) {
 	n.Ready().Sync()
-	testbed.Until(n.T, "an absent key is filtered", func() bool { return n.Ask("contracts/M4?consistency=strong").Cache() == "hit; detail=bloom" })
+	testbed.Until(n.T, "an absent key is filtered", func() bool {
+		return n.Ask("contracts/M4?consistency=strong").Cache() == "hit; detail=bloom"
+	})
 }
 
 // BenchmarkIdle measures a process with every role and the whole shop, once it has started.

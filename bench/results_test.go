@@ -66,7 +66,9 @@ func (c *comparison) ratios() (ratios []float64) {
 }
 
 func summary(runs []measure, unit string) string {
-	middle := slices.SortedFunc(slices.Values(runs), func(a, b measure) int { return int(math.Copysign(1, a.figure-b.figure)) })[len(runs)/2]
+	middle := slices.SortedFunc(slices.Values(runs), func(a, b measure) int {
+		return int(math.Copysign(1, a.figure-b.figure))
+	})[len(runs)/2]
 	text := fmt.Sprintf("%.0f %s", middle.figure, unit)
 	if unit == "ms" {
 		text = fmt.Sprintf("%.2f ms", middle.figure)
@@ -85,7 +87,8 @@ func printComparisons() {
 		if c.target > 0 {
 			target = fmt.Sprintf("target %g", c.target)
 		}
-		fmt.Fprintf(table, "%s\t%.2fx (%.2f to %.2f)\t%s\t%s\t%s: %s\n", c.path, percentile(ratios, 0.5), slices.Min(ratios), slices.Max(ratios), target,
+		fmt.Fprintf(table, "%s\t%.2fx (%.2f to %.2f)\t%s\t%s\t%s: %s\n", c.path, percentile(ratios, 0.5), slices.Min(ratios),
+			slices.Max(ratios), target,
 			summary(c.ours, c.unit), c.peer, summary(c.theirs, c.unit))
 	}
 	_ = table.Flush()
@@ -108,11 +111,14 @@ func chart() []byte {
 		}
 		fmt.Fprintf(&marks, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="16" fill="%s"/>`+
 			`<path d="M%.0f %dv22" stroke="#000" stroke-width="2"/><text x="%.0f" y="%[2]d">%.2[11]fx</text>`+"\n",
-			left-8, y+13, html.EscapeString(c.path+", against "+c.peer), left, y, x(ratio)-left, colour, x(c.target), y-3, x(max(ratio, c.target))+8, ratio)
+			left-8, y+13, html.EscapeString(c.path+", against "+c.peer), left, y, x(ratio)-left, colour, x(c.target), y-3,
+			x(max(ratio, c.target))+8, ratio)
 		y += pitch
 	}
-	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="940" height="%d" font-family="sans-serif" font-size="13"><rect width="100%%" height="100%%" fill="#fff"/>
-<text x="10" y="20" font-weight="bold">Times as fast as the peer, on a logarithmic scale. The dashed line is the peer, and each black mark a target.</text>
+	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="940" height="%d" font-family="sans-serif" `+
+		`font-size="13"><rect width="100%%" height="100%%" fill="#fff"/>
+<text x="10" y="20" font-weight="bold">Times as fast as the peer, on a logarithmic scale. The dashed line is the peer, `+
+		`and each black mark a target.</text>
 %s<path d="M%.0f 34V%[1]d" stroke="#555" stroke-dasharray="4"/></svg>
 `, y+6, marks.String(), x(1))
 }

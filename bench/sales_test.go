@@ -50,7 +50,8 @@ func (p *peer) reserve(sale, key, user string, quantity int) (won bool, err erro
 	if err != nil {
 		return false, err
 	}
-	if _, err = transaction.Exec("INSERT INTO sale_reservations VALUES (?, ?, ?, ?, 'held', UTC_TIMESTAMP(3) + INTERVAL 15 MINUTE)", sale, key, user, quantity); err != nil {
+	if _, err = transaction.Exec("INSERT INTO sale_reservations VALUES (?, ?, ?, ?, 'held', UTC_TIMESTAMP(3) + INTERVAL 15 MINUTE)", sale,
+		key, user, quantity); err != nil {
 		return false, errors.Join(err, transaction.Rollback())
 	}
 	result, err := transaction.Exec("UPDATE stock SET units = units - ? WHERE id = ? AND units >= ?", quantity, sale, quantity)
@@ -88,7 +89,8 @@ func BenchmarkSales(b *testing.B) {
 			want = `"status":"held"`
 		}
 		crowd := jobs(buyers, func(i int) job {
-			return post(fmt.Sprint("sales/", sale, "/reservations"), fmt.Sprintf("Idempotency-Key: key-%d\r\n", i), fmt.Sprintf(`{"user_id":"user-%d","quantity":1}`, i), want, 1)
+			return post(fmt.Sprint("sales/", sale, "/reservations"), fmt.Sprintf("Idempotency-Key: key-%d\r\n", i),
+				fmt.Sprintf(`{"user_id":"user-%d","quantity":1}`, i), want, 1)
 		})
 		result := measured(b, process, func() float64 { perSecond, _ := hammer(b, url, eachOnce(crowd)); return perSecond })
 		if process == n.Process {

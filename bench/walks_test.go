@@ -21,12 +21,15 @@ import (
 func BenchmarkWalks(b *testing.B) {
 	const rowsEach = 50
 	rows := testbed.Scale(1_000_000, 10_000_000)
-	bed := newShop(b, shop.Size{}, testbed.WithKafka, testbed.OwnRedis, testbed.OwnMySQL("--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=4G"))
+	bed := newShop(b, shop.Size{}, testbed.WithKafka, testbed.OwnRedis,
+		testbed.OwnMySQL("--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=4G"))
 	for from := 0; from < rows; from += 100_000 { // each user's orders lie scattered, as they would
 		bed.Exec(fmt.Sprintf(`SET sql_log_bin = 0; INSERT INTO orders SELECT %d + n, 1 + (%[1]d + n) %% %d, 'M1', 1 + n %% 4, n / 100,
-			TIMESTAMP '2026-01-01 00:00:00' + INTERVAL %[1]d + n SECOND, CONCAT(n %% 200, ' Harbour Road'), NULL FROM %[3]s`, from, rows/rowsEach, shop.Numbers(100_000)))
+			TIMESTAMP '2026-01-01 00:00:00' + INTERVAL %[1]d + n SECOND, CONCAT(n %% 200, ' Harbour Road'), NULL FROM %[3]s`, from,
+			rows/rowsEach, shop.Numbers(100_000)))
 	}
-	bed.Settings["views"], bed.Settings["repair"], bed.Settings["loads"] = ordersOnly, "{every: 24h, rows_per_second: 1000000000}", "{timeout: 30s}"
+	bed.Settings["views"], bed.Settings["repair"], bed.Settings["loads"] = ordersOnly, "{every: 24h, rows_per_second: 1000000000}",
+		"{timeout: 30s}"
 	bed.Spawn("run").Ready()
 	results := map[string][]float64{}
 	for range testbed.Scale(runs, 1) {

@@ -80,7 +80,8 @@ func (p *page) evaluate(script string) string {
 func (p *page) shows(selector, pattern string) {
 	p.t.Helper()
 	testbed.Eventually(p.t, func() error {
-		text := p.evaluate(fmt.Sprintf("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => e.innerText).join(' ')", selector))
+		text := p.evaluate(fmt.Sprintf("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => "+
+			"e.innerText).join(' ')", selector))
 		if !regexp.MustCompile("(?s)" + pattern).MatchString(text) {
 			return fmt.Errorf("%s shows %q", selector, text)
 		}

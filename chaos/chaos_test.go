@@ -100,9 +100,12 @@ func (r *run) newDoor() *testbed.Proxy {
 
 func deploy(t *testing.T) *run {
 	topology := []testbed.Topology{testbed.Sentinel, testbed.Cluster}[testbed.Seed(t)%2]
-	b := testbed.New(t, testbed.OwnMySQL(testbed.Durable...), testbed.OwnBrokers(servers.KafkaSetup{Brokers: 3}), testbed.OwnRedisGroup(testbed.RedisGroup{Topology: topology}))
-	b.Settings["views"], b.Settings["shards"], b.Settings["max_staleness"], b.Settings["repair"] = views, fmt.Sprint(shards), maxStaleness.String(), "{every: 1m}"
-	b.Exec(shop.Schema + schema + fmt.Sprintf("; INSERT INTO items SELECT n DIV 20 * 100 + n %% 20, n DIV 20 * 2 + n %% 2, n %% 7, 0 FROM %s WHERE n DIV 20 DIV %d %% 4 < 3", shop.Numbers(10*keys-1), writers))
+	b := testbed.New(t, testbed.OwnMySQL(testbed.Durable...), testbed.OwnBrokers(servers.KafkaSetup{Brokers: 3}),
+		testbed.OwnRedisGroup(testbed.RedisGroup{Topology: topology}))
+	b.Settings["views"], b.Settings["shards"], b.Settings["max_staleness"], b.Settings["repair"] = views, fmt.Sprint(shards),
+		maxStaleness.String(), "{every: 1m}"
+	b.Exec(shop.Schema + schema + fmt.Sprintf("; INSERT INTO items SELECT n DIV 20 * 100 + n %% 20, n DIV 20 * 2 + n %% 2, n %% 7, "+
+		"0 FROM %s WHERE n DIV 20 DIV %d %% 4 < 3", shop.Numbers(10*keys-1), writers))
 	r := &run{t: t, random: testbed.Random(t, 0), began: time.Now(), bed: b}
 	spawn := func(roles string) *testbed.Node {
 		door := r.newDoor()
@@ -153,7 +156,9 @@ func TestChaos(t *testing.T) {
 	defer stop()
 	kinds := slices.DeleteFunc(r.faults(), func(f fault) bool { return !strings.Contains(f.name, os.Getenv("FRESHET_FAULT")) })
 	require.NotEmpty(t, kinds, "FRESHET_FAULT names no fault")
-	target := testbed.Scale(target{faults: len(kinds), reads: 100_000}, target{faults: 200, reads: 10_000_000, soak: 20 * time.Minute, recovery: 10 * time.Second})
+	target := testbed.Scale(target{faults: len(kinds), reads: 100_000}, target{
+		faults: 200, reads: 10_000_000, soak: 20 * time.Minute, recovery: 10 * time.Second,
+	})
 	var outcomes []outcome
 	for began := time.Now(); len(outcomes) < target.faults || sum(&r.freshet.answered) < target.reads || time.Since(began) < target.soak; {
 		if len(outcomes)%len(kinds) == 0 {

@@ -70,7 +70,9 @@ func (r *run) faults() []fault {
 		{"SIGSTOP api", func() { r.freeze(r.api.Process, r.usualReader) }},
 		{"SIGSTOP past Kafka's session", func() {
 			defer servers.Suspend(r.veteran.Process, r.deleter)()
-			testbed.Until(r.t, "the other projector has every shard", func() bool { return r.projector.Series("freshet_lag_seconds") == shards })
+			testbed.Until(r.t, "the other projector has every shard", func() bool {
+				return r.projector.Series("freshet_lag_seconds") == shards
+			})
 			r.linger()
 		}},
 		{"cut links", func() {

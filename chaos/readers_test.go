@@ -89,7 +89,8 @@ type question struct {
 }
 
 func (q question) path() string {
-	return paths[q.page][0] + strconv.Itoa(q.key) + paths[q.page][1] + [promises]string{token: "&token=", strong: "&consistency=strong"}[q.held] + q.after.token
+	return paths[q.page][0] + strconv.Itoa(q.key) + paths[q.page][1] +
+		[promises]string{token: "&token=", strong: "&consistency=strong"}[q.held] + q.after.token
 }
 
 // answer is what a read saw, for the next read to be held to.
@@ -142,7 +143,8 @@ func (r *run) judgeReply(from *link, q question, began time.Duration) (got answe
 	seen, found := r.histories[q.key].find(q.page, hash, oldest, currentAt)
 	if !found && from.tally.wrong[q.held].Add(1) <= 5 && from.tally == &r.freshet {
 		_, existed := r.histories[q.key].find(q.page, hash, 0, 0)
-		r.t.Errorf("at %v, during %s, %s answered %s wrongly (%s; the rows once existed: %v): %s", began, *r.fault.Load(), from.name, q.path(), status, existed, from.reply.Body())
+		r.t.Errorf("at %v, during %s, %s answered %s wrongly (%s; the rows once existed: %v): %s", began, *r.fault.Load(), from.name,
+			q.path(), status, existed, from.reply.Body())
 	}
 	if q.held == strong {
 		got = answer{seen, q.key, gjson.GetBytes(from.reply.Body(), "token").Str}
@@ -211,7 +213,8 @@ func (r *run) hitsAreBack() error {
 			return errors.Join(err, fmt.Errorf("%s answers %d, %s", n.API, reply.Status, reply.Cache()))
 		}
 		version, deadline := r.probed.Add(1), time.Now().Add(time.Second)
-		if _, err := r.bed.DB.ExecContext(r.t.Context(), fmt.Sprintf("SET @v = %d; REPLACE INTO items (%s) VALUES %s", version, itemColumns, strings.Join(rows, ","))); err != nil {
+		if _, err := r.bed.DB.ExecContext(r.t.Context(),
+			fmt.Sprintf("SET @v = %d; REPLACE INTO items (%s) VALUES %s", version, itemColumns, strings.Join(rows, ","))); err != nil {
 			return err
 		}
 		for shown, query := false, "?consistency=strong"; !shown; query = "" {

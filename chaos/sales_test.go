@@ -49,7 +49,8 @@ func (r *run) buy(ctx context.Context, buyer int) {
 		if pause = time.Duration(random.IntN(1500)) * time.Millisecond; s == nil {
 			continue
 		}
-		key, user, n := fmt.Sprint(buyer, "-", attempt), fmt.Sprint("u", random.IntN(saleStock)), []*testbed.Node{r.veteran, r.api}[random.IntN(2)]
+		key, user, n := fmt.Sprint(buyer, "-", attempt), fmt.Sprint("u", random.IntN(saleStock)),
+			[]*testbed.Node{r.veteran, r.api}[random.IntN(2)]
 		s.buying.RLock()
 		if !s.closed {
 			s.try(n, key, user, random.IntN(5))
@@ -94,7 +95,8 @@ func (r *run) closeSale() {
 		}
 		wg.Wait()
 		reply, err := r.veteran.Buy(s.id, fmt.Sprint("late-", attempt), fmt.Sprint("late-", attempt), 1)
-		if sold := r.bed.Value("SELECT COUNT(*)" + live); err == nil && (sold != fmt.Sprint(saleStock) || !strings.Contains(reply.Body, "sold-out")) {
+		if sold := r.bed.Value("SELECT COUNT(*)" + live); err == nil &&
+			(sold != fmt.Sprint(saleStock) || !strings.Contains(reply.Body, "sold-out")) {
 			err = fmt.Errorf("sale %d has sold %s, and answers %s", s.id, sold, reply.Body)
 		}
 		return err
@@ -103,7 +105,8 @@ func (r *run) closeSale() {
 	r.sold += saleStock
 	for key, status := range s.told.Range {
 		if !s.mayLoseCommits {
-			assert.Regexp(r.t, status, r.bed.Value("SELECT COALESCE(MAX(status), 'absent') FROM sale_reservations WHERE sale_id = ? AND request_id = ?", s.id, key), "sale %d, key %s", s.id, key)
+			assert.Regexp(r.t, status, r.bed.Value("SELECT COALESCE(MAX(status), "+
+				"'absent') FROM sale_reservations WHERE sale_id = ? AND request_id = ?", s.id, key), "sale %d, key %s", s.id, key)
 		}
 	}
 }

@@ -59,7 +59,11 @@ type usual struct {
 }
 
 func serveUsual(role string) {
-	u := &usual{cache: redis.NewUniversalClient(&redis.UniversalOptions{Addrs: strings.Split(os.Getenv("REDIS"), ","), MasterName: os.Getenv("PRIMARY"), ContextTimeoutEnabled: true})}
+	u := &usual{
+		cache: redis.NewUniversalClient(&redis.UniversalOptions{
+			Addrs: strings.Split(os.Getenv("REDIS"), ","), MasterName: os.Getenv("PRIMARY"), ContextTimeoutEnabled: true,
+		}),
+	}
 	var err error
 	if u.db, err = sql.Open("mysql", os.Getenv("DSN")+"?readTimeout=3s"); err != nil {
 		log.Fatal(err)
@@ -98,7 +102,8 @@ func (u *usual) serve(w http.ResponseWriter, request *http.Request) {
 
 func (u *usual) consume() {
 	settings := sarama.NewConfig()
-	settings.Consumer.Group.Session.Timeout, settings.Consumer.Group.Heartbeat.Interval = 6*time.Second, 500*time.Millisecond // as Freshet's
+	// As Freshet's.
+	settings.Consumer.Group.Session.Timeout, settings.Consumer.Group.Heartbeat.Interval = 6*time.Second, 500*time.Millisecond
 	settings.Consumer.Retry.Backoff, settings.Consumer.Group.Rebalance.Retry.Backoff = 200*time.Millisecond, 200*time.Millisecond
 	log.Fatal(backoff.Retry(func() error {
 		group, err := sarama.NewConsumerGroup(strings.Split(os.Getenv("BROKERS"), ","), "usual", settings)
@@ -121,7 +126,8 @@ func (u *usual) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.C
 	for message := range claim.Messages() {
 		f, err := frame.Decode(message.Value)
 		if err == nil {
-			err = backoff.Retry(func() error { return u.forget(ctx, f) }, backoff.WithContext(backoff.NewConstantBackOff(100*time.Millisecond), ctx))
+			err = backoff.Retry(func() error { return u.forget(ctx, f) },
+				backoff.WithContext(backoff.NewConstantBackOff(100*time.Millisecond), ctx))
 		}
 		if err != nil {
 			return err

@@ -22,19 +22,22 @@ const (
 	writers          = 4
 	commitsPerSecond = 128
 	// Commits come in bursts, so that the pipeline is by turns crowded and idle.
-	burst       = 8
-	pageRows    = 5
-	schema      = "CREATE TABLE items (id INT PRIMARY KEY, owner INT NOT NULL, place INT NOT NULL, version INT NOT NULL, KEY (owner, place))"
+	burst    = 8
+	pageRows = 5
+	schema   = "CREATE TABLE items (id INT PRIMARY KEY, owner INT NOT NULL, place INT NOT NULL, version INT NOT NULL, KEY (owner, " +
+		"place))"
 	itemColumns = "id, owner, place, version"
 	views       = `
   list: {kind: list, table: items, key: owner, order_by: place, keep: 8, columns: [` + itemColumns + `]}
   group: {kind: group, table: items, key: owner, bloom: true, columns: [` + itemColumns + `]}
-  sum: {kind: query, refresh: eager, depends_on: {items: owner}, sql: "SELECT COUNT(*) AS n, COALESCE(MAX(version), 0) AS last FROM items WHERE owner = :key"}`
+  sum: {kind: query, refresh: eager, depends_on: {items: owner}, sql: "SELECT COUNT(*) AS n, COALESCE(MAX(version), 0) ` +
+		`AS last FROM items WHERE owner = :key"}`
 )
 
 // paths are the pages' URLs, around the key.
 var paths = [pages][2]string{
-	newest: {"list/", fmt.Sprint("?limit=", pageRows)}, pastWindow: {"list/", "?limit=50"}, grouped: {"group/", "?limit=50"}, summed: {"sum/", "?limit=1"},
+	newest: {"list/", fmt.Sprint("?limit=", pageRows)}, pastWindow: {"list/", "?limit=50"}, grouped: {"group/", "?limit=50"},
+	summed: {"sum/", "?limit=1"},
 }
 
 type item struct{ id, owner, place, version int }
@@ -56,7 +59,8 @@ func stateOf(items []item) state {
 	byID := slices.SortedFunc(slices.Values(items), func(a, b item) int { return a.id - b.id })
 	return state{
 		newest: xxhash.Sum64String(rowsJSON(items[:min(len(items), pageRows)])), pastWindow: xxhash.Sum64String(rowsJSON(items)),
-		grouped: xxhash.Sum64String(rowsJSON(byID)), summed: xxhash.Sum64String(fmt.Sprintf(`{"rows":[{"n":%d,"last":%d}]`, len(items), last)),
+		grouped: xxhash.Sum64String(rowsJSON(byID)),
+		summed:  xxhash.Sum64String(fmt.Sprintf(`{"rows":[{"n":%d,"last":%d}]`, len(items), last)),
 	}
 }
 

@@ -32,7 +32,8 @@ type service struct {
 
 func composeServices(t *testing.T) map[string]service {
 	var file struct{ Services map[string]service }
-	require.NoError(t, json.Unmarshal([]byte(tool(t, "docker-compose", "--file", "../docker-compose.yml", "config", "--format", "json")), &file))
+	require.NoError(t, json.Unmarshal([]byte(tool(t, "docker-compose", "--file", "../docker-compose.yml", "config", "--format", "json")),
+		&file))
 	return file.Services
 }
 
@@ -52,7 +53,9 @@ func TestComposeFile(t *testing.T) {
 			assert.NoError(t, err)
 		}
 	}
-	for name, tested := range map[string]string{"mysql": servers.MySQLVersion, "redis": servers.RedisVersion, "kafka": servers.KafkaVersion} {
+	for name, tested := range map[string]string{
+		"mysql": servers.MySQLVersion, "redis": servers.RedisVersion, "kafka": servers.KafkaVersion,
+	} {
 		assert.True(t, strings.HasSuffix(services[name].Image, ":"+tested), name)
 	}
 }
@@ -66,10 +69,12 @@ func composeServers(t *testing.T, services map[string]service) *testbed.Bed {
 		}
 	}
 	stock := []string{"--gtid-mode=OFF", "--enforce-gtid-consistency=OFF", "--binlog-row-metadata=MINIMAL"} // as the image would have them
-	b := testbed.New(t, testbed.OwnMySQL(append(stock, services["mysql"].Command...)...), testbed.OwnBrokers(servers.KafkaSetup{Brokers: 1, Properties: properties}),
+	b := testbed.New(t, testbed.OwnMySQL(append(stock, services["mysql"].Command...)...),
+		testbed.OwnBrokers(servers.KafkaSetup{Brokers: 1, Properties: properties}),
 		func(b *testbed.Bed) { b.Redis = testbed.StartRedis(t, services["redis"].Command...) })
 	database := services["mysql"].Environment["MYSQL_DATABASE"]
-	b.Exec("CREATE DATABASE " + database + "; USE " + database + ";" + read(t, services["mysql"].Volumes[0].Source) + read(t, services["mysql"].Volumes[1].Source))
+	b.Exec("CREATE DATABASE " + database + "; USE " + database + ";" + read(t, services["mysql"].Volumes[0].Source) +
+		read(t, services["mysql"].Volumes[1].Source))
 	local := strings.NewReplacer("mysql:3306", b.MySQL.Addr, "redis:6379", b.Redis.Addr, "kafka:9092", b.Kafka.Addr)
 	for name, value := range services["freshet"].Environment {
 		t.Setenv(name, local.Replace(value))
@@ -104,5 +109,6 @@ func TestDeploymentsRunOnLocalServers(t *testing.T) {
 	for _, name := range namedMetrics(t) {
 		assert.Positive(t, n.Series(name+" ")+n.Series(name+"{"), "%s is not exported", name)
 	}
-	assert.Contains(t, read(t, filepath.Join(services["prometheus"].Volumes[0].Source, "prometheus.yml")), "freshet:"+strings.TrimPrefix(own.Admin.Listen, "0.0.0.0:"))
+	assert.Contains(t, read(t, filepath.Join(services["prometheus"].Volumes[0].Source, "prometheus.yml")),
+		"freshet:"+strings.TrimPrefix(own.Admin.Listen, "0.0.0.0:"))
 }

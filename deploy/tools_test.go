@@ -70,7 +70,9 @@ func TestPanelsAreValidQueries(t *testing.T) {
 	var rules []map[string]string
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			rules = append(rules, map[string]string{"record": fmt.Sprint("panel", len(rules)), "expr": strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")})
+			rules = append(rules, map[string]string{
+				"record": fmt.Sprint("panel", len(rules)), "expr": strings.ReplaceAll(target.Expr, "$__rate_interval", "1m"),
+			})
 		}
 	}
 	text, err := yaml.Marshal(map[string]any{"groups": []any{map[string]any{"name": "panels", "rules": rules}}})

@@ -14,8 +14,8 @@ const (
 	auditRestFactor = 20
 )
 
-// vouch gives Redis the settler's word that the counters are current, and fetches the queue.
-func (s *sale) vouch(news salestore.Settlement) (err error) {
+// renewTrust gives Redis the settler's word that the counters are current, and fetches the queue.
+func (s *sale) renewTrust(news salestore.Settlement) (err error) {
 	news.TrustFor, news.Terms, news.Ledger = s.trustFor(), s.terms, s.summary()
 	s.backlog, err = s.Store.SettleSale(s.ctx, s.id, &s.turn, news)
 	return err
@@ -35,7 +35,7 @@ func (s *sale) needsAudit() bool {
 }
 
 func (s *sale) isInDoubt(now watched) bool {
-	return s.doubted || !now.fresh || now.epochs != s.audited.epochs
+	return s.mayHaveChanged || !now.fresh || now.epochs != s.audited.epochs
 }
 
 // audit compares what Redis has been told with what MySQL has, and rebuilds the counters if they differ.
@@ -69,12 +69,12 @@ func (s *sale) audit() error {
 		return err
 	}
 	if backlog.Ledger == s.summary() {
-		err = s.vouch(salestore.Settlement{})
+		err = s.renewTrust(salestore.Settlement{})
 	} else {
 		err = s.rebuild()
 	}
 	if err == nil {
-		s.doubted, s.auditDue = false, false
+		s.mayHaveChanged, s.auditDue = false, false
 	}
 	return err
 }
@@ -83,7 +83,7 @@ func (s *sale) audit() error {
 func (s *sale) rebuild() error {
 	news := salestore.Settlement{Rebuild: true}
 	if s.terms.Total < 0 {
-		return s.vouch(news)
+		return s.renewTrust(news)
 	}
 	s.metrics.rebuilds.Inc()
 	s.refusals = 0
@@ -99,7 +99,7 @@ func (s *sale) rebuild() error {
 		}
 		if len(news.Changed) < rowsAtOnce {
 			s.setObstacle(nil)
-			return s.vouch(news)
+			return s.renewTrust(news)
 		}
 		_, err = s.Store.SettleSale(s.ctx, s.id, &s.turn, news)
 		if err != nil {

@@ -29,11 +29,14 @@ func (c *counter) ask(request salestore.Request, async bool) (v verdict, err err
 	if v, recalled := c.recall(request); recalled {
 		return v, nil
 	}
-	b := &buyer{counter: c, request: request, async: async, began: time.Now(), committed: make(chan salestore.Reservation, 1), pause: firstPause}
+	b := &buyer{
+		counter: c, request: request, async: async, began: time.Now(), committed: make(chan salestore.Reservation, 1), pause: firstPause,
+	}
 	c.waiting.Store(request.Key, b.committed)
 	defer c.waiting.CompareAndDelete(request.Key, b.committed)
 	for done := false; !done; {
-		if v, done, err = b.poll(); !done {
+		v, done, err = b.poll()
+		if !done {
 			v, done = b.await(v, err)
 		}
 		if !done && time.Since(b.began) > longestWait(err) {
@@ -71,7 +74,8 @@ func (b *buyer) poll() (v verdict, done bool, err error) {
 	if v, recalled := b.recall(b.request); recalled {
 		return v, true, nil
 	}
-	if v, err = b.calls.Do(context.Background(), b.request); err == nil && v.Status == salestore.Allocated {
+	v, err = b.calls.Do(context.Background(), b.request)
+	if err == nil && v.Status == salestore.Allocated {
 		v.Reservation, b.won = b.request.Reservation, time.Now()
 		v.Status = salestore.Pending
 		b.allocations++
@@ -90,7 +94,7 @@ func (b *buyer) await(v verdict, pollErr error) (_ verdict, done bool) {
 	}
 	select {
 	case v.Reservation = <-b.committed: // all but a new hold is left to Redis, which may have more to say
-		done = pollErr == nil && b.request.Wish == salestore.Buy && v.Status == salestore.Held
+		done = pollErr == nil && b.request.Action == salestore.Buy && v.Status == salestore.Held
 	case <-time.After(pause):
 	}
 	b.pause = min(b.pause+b.pause/2, lastPause)
@@ -113,9 +117,9 @@ func answered(request salestore.Request, now salestore.Reservation, async bool) 
 	case salestore.Wait:
 		return false
 	case salestore.Pending:
-		return request.Wish == salestore.Look || request.Wish == salestore.Buy && (async || differs(request, now))
+		return request.Action == salestore.Look || request.Action == salestore.Buy && (async || differs(request, now))
 	case salestore.Held:
-		return request.Wish == salestore.Look || request.Wish == salestore.Buy
+		return request.Action == salestore.Look || request.Action == salestore.Buy
 	}
 	return true
 }

@@ -79,7 +79,7 @@ func (c *counter) recall(request salestore.Request) (verdict, bool) {
 		return verdict{}, false
 	}
 	v := verdict{Stock: c.stock, Status: salestore.Unknown}
-	if request.Wish == salestore.Buy {
+	if request.Action == salestore.Buy {
 		v.Status = salestore.SoldOut
 		if !c.stock.Started {
 			v.Status = salestore.NotStarted

@@ -183,7 +183,7 @@ func (l *ledger) lockDueHolds(ctx context.Context, ids []uint64) ([]row, error) 
 func (l *ledger) dueHolds(ctx context.Context, id uint64) (requests []salestore.Request, err error) {
 	rows, err := l.selectRows(ctx, "", "sale_id = ? AND "+isDue+" ORDER BY expires_at LIMIT ?", id, rowsAtOnce)
 	for _, due := range rows {
-		requests = append(requests, salestore.Request{Wish: salestore.Look, Key: due.Key})
+		requests = append(requests, salestore.Request{Action: salestore.Look, Key: due.Key})
 	}
 	return requests, err
 }

@@ -25,14 +25,18 @@ var (
 	refusals = map[salestore.Status]*listener.Problem{
 		salestore.SoldOut:    refusal(fasthttp.StatusConflict, "sold-out", "Sold out", "the sale does not have that many left"),
 		salestore.NotStarted: refusal(fasthttp.StatusConflict, "not-started", "Not started", "the sale is not open"),
-		salestore.OverLimit:  refusal(fasthttp.StatusConflict, "over-limit", "Over the limit", "the user would have more than the sale allows"),
-		salestore.Released:   refusal(fasthttp.StatusConflict, "released", "Released", "the reservation was released, or has expired; buy with a new key"),
-		salestore.Confirmed:  refusal(fasthttp.StatusConflict, "confirmed", "Confirmed", "the reservation is confirmed, and cannot be released"),
-		salestore.Unknown:    {Status: fasthttp.StatusNotFound, Detail: "the sale has no reservation with this key"},
+		salestore.OverLimit: refusal(fasthttp.StatusConflict, "over-limit", "Over the limit",
+			"the user would have more than the sale allows"),
+		salestore.Released: refusal(fasthttp.StatusConflict, "released", "Released",
+			"the reservation was released, or has expired; buy with a new key"),
+		salestore.Confirmed: refusal(fasthttp.StatusConflict, "confirmed", "Confirmed",
+			"the reservation is confirmed, and cannot be released"),
+		salestore.Unknown: {Status: fasthttp.StatusNotFound, Detail: "the sale has no reservation with this key"},
 	}
-	errKeyReused = refusal(fasthttp.StatusUnprocessableEntity, "key-reused", "Key reused", "this Idempotency-Key was sent before with another user or quantity")
-	errNoSale    = &listener.Problem{Status: fasthttp.StatusNotFound, Detail: "there is no such sale"}
-	errNoRoute   = &listener.Problem{Status: fasthttp.StatusNotFound, Detail: "there is no such route; write a slash in a key as %2F"}
+	errKeyReused = refusal(fasthttp.StatusUnprocessableEntity, "key-reused", "Key reused",
+		"this Idempotency-Key was sent before with another user or quantity")
+	errNoSale  = &listener.Problem{Status: fasthttp.StatusNotFound, Detail: "there is no such sale"}
+	errNoRoute = &listener.Problem{Status: fasthttp.StatusNotFound, Detail: "there is no such route; write a slash in a key as %2F"}
 
 	respondAsync = regexp.MustCompile(`(?i)(^|,)\s*respond-async\s*($|[,;])`)
 )
@@ -53,9 +57,11 @@ func (s *Sales) Serve(http *fasthttp.RequestCtx, path string) error {
 	if !exists {
 		return errNoSale
 	}
-	if request.Wish == salestore.Buy && !isName(request.Key) {
+	if request.Action == salestore.Buy && !isName(request.Key) {
 		// What is between the quotes is no key, so only a reservation that is stored with them can be meant.
-		stored, err := c.ask(salestore.Request{Wish: salestore.Look, Reservation: request.Reservation, SentQuoted: request.SentQuoted}, false)
+		stored, err := c.ask(salestore.Request{
+			Action: salestore.Look, Reservation: request.Reservation, SentQuoted: request.SentQuoted,
+		}, false)
 		if err != nil {
 			return c.unavailable(request, err)
 		}
@@ -73,39 +79,43 @@ func (s *Sales) Serve(http *fasthttp.RequestCtx, path string) error {
 		return errNoSale
 	case rest == "":
 		return writeJSON(http, v.Stock)
-	case request.Wish == salestore.Buy && made && differs(request, v.Reservation):
+	case request.Action == salestore.Buy && made && differs(request, v.Reservation):
 		return errKeyReused
-	case !made, v.Status == salestore.Confirmed && request.Wish == salestore.Release, v.Status == salestore.Released && (request.Wish == salestore.Buy || request.Wish == salestore.Confirm):
+	case !made,
+		v.Status == salestore.Confirmed && request.Action == salestore.Release,
+		v.Status == salestore.Released && (request.Action == salestore.Buy || request.Action == salestore.Confirm):
 		if count := s.metrics.refusals[v.Status]; count != nil {
 			count.Inc()
 		}
 		return refusals[v.Status]
 	}
-	return writeReservation(http, id, request.Wish, v.Reservation)
+	return writeReservation(http, id, request.Action, v.Reservation)
 }
 
 func parseRequest(http *fasthttp.RequestCtx, path string) (request salestore.Request, err error) {
 	rest, isReservation := strings.CutPrefix(path, "reservations/")
 	key, action, hasAction := strings.Cut(rest, "/")
 	method, allowed := string(http.Method()), "POST"
-	switch request.Wish = salestore.Look; {
+	request.Action = salestore.Look
+	switch {
 	case path == "":
 		allowed = "GET, HEAD"
 	case path == "reservations":
-		request.Wish = salestore.Buy
+		request.Action = salestore.Buy
 	case !isReservation || hasAction && action != "confirm":
 		return request, errNoRoute
 	case hasAction:
-		request.Wish = salestore.Confirm
+		request.Action = salestore.Confirm
 	default:
-		if allowed = "GET, HEAD, DELETE"; http.IsDelete() {
-			request.Wish = salestore.Release
+		allowed = "GET, HEAD, DELETE"
+		if http.IsDelete() {
+			request.Action = salestore.Release
 		}
 	}
 	for choice := range strings.SplitSeq(allowed, ", ") {
 		switch {
 		case choice != method:
-		case request.Wish == salestore.Buy:
+		case request.Action == salestore.Buy:
 			return parsePurchase(http)
 		case path == "":
 			return request, nil
@@ -129,7 +139,7 @@ func parsePurchase(http *fasthttp.RequestCtx) (salestore.Request, error) {
 	if json.Unmarshal(http.PostBody(), &body, json.RejectUnknownMembers(true)) != nil {
 		return salestore.Request{}, listener.BadRequest(`the body must be {"user_id":"u1","quantity":1}`)
 	}
-	request := salestore.Request{Wish: salestore.Buy, User: body.User, Quantity: body.Quantity}
+	request := salestore.Request{Action: salestore.Buy, User: body.User, Quantity: body.Quantity}
 	if body.Quantity < 1 || body.Quantity > math.MaxUint32 {
 		return request, listener.BadRequest("quantity must be from 1 to 4294967295")
 	}
@@ -139,7 +149,7 @@ func parsePurchase(http *fasthttp.RequestCtx) (salestore.Request, error) {
 	return withKey(request, keyHeader, string(http.Request.Header.Peek("Idempotency-Key")))
 }
 
-func writeReservation(http *fasthttp.RequestCtx, id uint64, wish salestore.Wish, r salestore.Reservation) error {
+func writeReservation(http *fasthttp.RequestCtx, id uint64, action salestore.Action, r salestore.Reservation) error {
 	body := struct {
 		Key       string           `json:"key"`
 		User      string           `json:"user_id"`
@@ -150,13 +160,13 @@ func writeReservation(http *fasthttp.RequestCtx, id uint64, wish salestore.Wish,
 	switch {
 	case r.Status == salestore.Pending:
 		http.SetStatusCode(fasthttp.StatusAccepted)
-	case wish == salestore.Buy:
+	case action == salestore.Buy:
 		http.SetStatusCode(fasthttp.StatusCreated)
 	}
 	if r.Status == salestore.Held {
 		body.ExpiresAt = r.ExpiresAt.Format("2006-01-02T15:04:05.000Z")
 	}
-	if wish == salestore.Buy {
+	if action == salestore.Buy {
 		http.Response.Header.Set(fasthttp.HeaderLocation, "/v1/sales/"+strconv.FormatUint(id, 10)+"/reservations/"+url.PathEscape(r.Key))
 	}
 	return writeJSON(http, &body)

@@ -60,9 +60,9 @@ type sale struct {
 	failures    int
 	failedSince time.Time
 	wantedAt    time.Time
-	// doubted asks for an audit once MySQL has rested from the last, and auditDue for one now.
-	doubted, auditDue bool
-	restUntil         time.Time
+	// mayHaveChanged asks for an audit once MySQL has rested from the last, and auditDue for one now.
+	mayHaveChanged, auditDue bool
+	restUntil                time.Time
 	// audited is what the log had told by the last audit. MySQL logs a commit before it shows,
 	// so an audit can be early, and must then be repeated.
 	audited      watched
@@ -105,7 +105,7 @@ func (s *sale) takeNews(more bool) bool {
 	if s.wanted {
 		s.wantedAt = time.Now()
 	}
-	s.doubted = s.doubted || s.unread&reservationsChanged != 0
+	s.mayHaveChanged = s.mayHaveChanged || s.unread&reservationsChanged != 0
 	s.auditDue = s.auditDue || s.unread&(termsChanged|holdsReleased) != 0
 	s.expiryDue = s.expiryDue || s.unread&holdsDue != 0 && time.Now().After(s.expiryRestsUntil)
 	s.unread, s.wanted = 0, false
@@ -176,7 +176,7 @@ func (s *sale) step() error {
 	if s.needsAudit() {
 		err = s.audit()
 	} else if len(s.backlog.Queue) == 0 {
-		err = s.vouch(salestore.Settlement{})
+		err = s.renewTrust(salestore.Settlement{})
 	}
 	if err != nil {
 		return err
@@ -260,7 +260,7 @@ func (s *sale) publish(t *transaction) error {
 		return s.rebuild()
 	}
 	s.setObstacle(nil)
-	err := s.vouch(salestore.Settlement{Changed: t.reservations, Done: s.backlog.Done + int64(len(s.backlog.Queue))})
+	err := s.renewTrust(salestore.Settlement{Changed: t.reservations, Done: s.backlog.Done + int64(len(s.backlog.Queue))})
 	c, found := s.counters.GetIfPresent(s.id)
 	if found {
 		c.announce(t.decided())
@@ -279,7 +279,7 @@ func (s *sale) gather(buyers int, patience time.Duration) error {
 		if err != nil {
 			return err
 		}
-		err = s.vouch(salestore.Settlement{})
+		err = s.renewTrust(salestore.Settlement{})
 		if err != nil {
 			return err
 		}

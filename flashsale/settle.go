@@ -122,7 +122,7 @@ func (s *sale) lookUp(l *ledger, t *transaction, requests []salestore.Request) e
 
 func (t *transaction) isPurchase(request salestore.Request) bool {
 	_, exists := t.rows[request.Key]
-	return !exists && request.Wish == salestore.Buy && request.Status == salestore.Pending
+	return !exists && request.Action == salestore.Buy && request.Status == salestore.Pending
 }
 
 // write ends holds before it judges purchases, since a hold that MySQL will not release frees no stock.
@@ -189,10 +189,10 @@ func (t *transaction) buy(r salestore.Reservation) {
 func (t *transaction) endHold(request salestore.Request) {
 	r := t.rows[request.Key]
 	switch {
-	case request.Wish == salestore.Release || !t.now.Before(r.ExpiresAt):
+	case request.Action == salestore.Release || !t.now.Before(r.ExpiresAt):
 		r.Status = salestore.Released
 		t.bought[r.User] -= r.Quantity
-	case request.Wish == salestore.Confirm:
+	case request.Action == salestore.Confirm:
 		r.Status = salestore.Confirmed
 		t.tally.confirmed += r.Quantity
 	default:

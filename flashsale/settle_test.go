@@ -20,15 +20,15 @@ func newTransaction(total, limit int64) *transaction {
 	}
 }
 
-func ask(wish salestore.Wish, key, user string, quantity int64) salestore.Request {
-	return salestore.Request{Wish: wish, Key: key, User: user, Quantity: quantity, Status: salestore.Pending}
+func ask(action salestore.Action, key, user string, quantity int64) salestore.Request {
+	return salestore.Request{Action: action, Key: key, User: user, Quantity: quantity, Status: salestore.Pending}
 }
 
 func TestWhatBecomesOfAHold(t *testing.T) {
 	for _, c := range []struct {
-		wish  salestore.Wish
-		after time.Duration
-		want  salestore.Status
+		action salestore.Action
+		after  time.Duration
+		want   salestore.Status
 	}{
 		{salestore.Confirm, time.Minute - time.Millisecond, salestore.Confirmed},
 		{salestore.Confirm, time.Minute, salestore.Released},
@@ -40,21 +40,21 @@ func TestWhatBecomesOfAHold(t *testing.T) {
 		batch := newTransaction(1, -1)
 		batch.judge(1, []salestore.Request{ask(salestore.Buy, "k", "ann", 1)})
 		batch.now = batch.now.Add(c.after)
-		batch.judge(1, []salestore.Request{ask(c.wish, "k", "ann", 1)})
-		assert.Equal(t, c.want, batch.rows["k"].Status, "%s after %v", c.wish, c.after)
+		batch.judge(1, []salestore.Request{ask(c.action, "k", "ann", 1)})
+		assert.Equal(t, c.want, batch.rows["k"].Status, "%s after %v", c.action, c.after)
 	}
 }
 
 // Redis may have allocated anything, and MySQL may refuse any row.
 func TestTheLedgerNeverOversells(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	wishes := []salestore.Wish{salestore.Buy, salestore.Buy, salestore.Confirm, salestore.Release, salestore.Look}
+	actions := []salestore.Action{salestore.Buy, salestore.Buy, salestore.Confirm, salestore.Release, salestore.Look}
 	soldOut := 0
 	for range 300 {
 		batch := newTransaction(12, 6)
 		for range 30 {
 			batch.now = batch.now.Add(time.Duration(random.IntN(10)) * time.Second)
-			request := ask(wishes[random.IntN(len(wishes))], fmt.Sprint(random.IntN(15)), fmt.Sprint(random.IntN(3)), 1+random.Int64N(4))
+			request := ask(actions[random.IntN(len(actions))], fmt.Sprint(random.IntN(15)), fmt.Sprint(random.IntN(3)), 1+random.Int64N(4))
 			before, existed := batch.rows[request.Key]
 			for _, written := range batch.judge(1, []salestore.Request{request}) {
 				require.True(t, !existed || before.Status == salestore.Held, "only a hold can change")

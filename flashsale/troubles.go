@@ -75,7 +75,8 @@ func troubleOf(err error) (kind *trouble, detail string) {
 		return lockTrouble, ""
 	case errors.Is(err, errRebuilding):
 		return rebuildTrouble, ""
-	case errors.Is(err, errUnsettled), errors.Is(err, errDeskLost), errors.Is(err, salestore.ErrSaleUnready), errors.Is(err, salestore.ErrTurnLost):
+	case errors.Is(err, errUnsettled), errors.Is(err, errDeskLost), errors.Is(err, salestore.ErrSaleUnready),
+		errors.Is(err, salestore.ErrTurnLost):
 		return settlerTrouble, ""
 	case isRefusal(err):
 		return refusalTrouble, err.Error()

@@ -101,13 +101,15 @@ func splitTableMap(body []byte) (database, table string, types []byte) {
 func (s *stream) inflate(body []byte, rest io.Reader) error {
 	events, err := s.openPayload(body, rest)
 	for header := make([]byte, replication.EventHeaderSize); err == nil; {
-		if _, err = io.ReadFull(events, header); errors.Is(err, io.EOF) {
+		_, err = io.ReadFull(events, header)
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			break
 		}
 		raw := make([]byte, max(len(header), int(binary.LittleEndian.Uint32(header[9:]))))
-		if _, err = io.ReadFull(events, raw[copy(raw, header):]); err == nil {
+		_, err = io.ReadFull(events, raw[copy(raw, header):])
+		if err == nil {
 			if err := s.dispatch(s.packed, raw); err != nil {
 				return err
 			}
@@ -135,7 +137,8 @@ func (s *stream) openPayload(body []byte, rest io.Reader) (_ io.Reader, err erro
 		return payload, nil
 	}
 	if s.inflater == nil {
-		if s.inflater, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)); err != nil {
+		s.inflater, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -118,7 +118,8 @@ func (in *Ingest) session(ctx context.Context, resume bool) error {
 	}
 	group.Go(func() error { return in.Source.Binlog(running, identity, start, events.handle) })
 	group.Go(func() error { return out.publish(running) })
-	if err = group.Wait(); errors.Is(err, errRewound) {
+	err = group.Wait()
+	if errors.Is(err, errRewound) {
 		return in.haltRewound(ctx, identity)
 	}
 	return err

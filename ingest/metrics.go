@@ -26,7 +26,9 @@ func newMetrics(registry prometheus.Registerer, board *health.Board) *metrics {
 		rows:          counter("freshet_binlog_rows_total", "Row changes read on tables that views use."),
 		frames:        counter("freshet_frames_total", "Frames written to the log, empty ones included."),
 		invalidations: counter("freshet_inexact_changes_total", "Times that row changes had to be sent as invalidations of their keys."),
-		active:        factory.NewGauge(prometheus.GaugeOpts{Name: "freshet_ingest_active", Help: "1 while this process ingests, and 0 while it stands by."}),
+		active: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "freshet_ingest_active", Help: "1 while this process ingests, and 0 while it stands by.",
+		}),
 		resets: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "freshet_view_resets_total", Help: "Times that all entries of a view, or of one shard of it, were voided.",
 		}, []string{"view", "reason"}),

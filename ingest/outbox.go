@@ -82,7 +82,8 @@ func (o *outbox) add(ctx context.Context, t *transaction, views []string) error 
 		}
 	}
 	t.gtid.addTo(o.set)
-	if o.at, o.views = position.Of(o.set), views; o.at != t.at {
+	o.at, o.views = position.Of(o.set), views
+	if o.at != t.at {
 		return errRewound // the GTID is repeated
 	}
 	for _, shard := range t.touched {
@@ -192,7 +193,8 @@ func (o *outbox) publish(ctx context.Context) error {
 			o.in.published.Store(true)
 			o.in.Board.Report(Part, nil)
 		}
-		if heartbeat = false; !sweepAt.IsZero() {
+		heartbeat = false
+		if !sweepAt.IsZero() {
 			sweep.Reset(time.Until(sweepAt))
 		}
 		select {

@@ -33,7 +33,10 @@ type tablePlan struct {
 
 type integer struct{ place, bits int }
 
-var integerBits = map[byte]int{mysql.MYSQL_TYPE_TINY: 8, mysql.MYSQL_TYPE_SHORT: 16, mysql.MYSQL_TYPE_INT24: 24, mysql.MYSQL_TYPE_LONG: 32, mysql.MYSQL_TYPE_LONGLONG: 64}
+var integerBits = map[byte]int{
+	mysql.MYSQL_TYPE_TINY: 8, mysql.MYSQL_TYPE_SHORT: 16, mysql.MYSQL_TYPE_INT24: 24, mysql.MYSQL_TYPE_LONG: 32,
+	mysql.MYSQL_TYPE_LONGLONG: 64,
+}
 
 // route leads a table's rows to one view. Its numbers are places in a row; -1 is a column that the row lacks.
 type route struct {

@@ -50,7 +50,8 @@ func (s *stream) rows(d *decoder, raw []byte) {
 	if rows == nil {
 		for _, r := range plan.routes {
 			s.txn.reset(r.view, "unreadable rows")
-			s.alarm("a table's rows cannot be read from the binlog, so each write empties its views", "table", r.trigger.Table, "fix", "run: freshet check")
+			s.alarm("a table's rows cannot be read from the binlog, so each write empties its views", "table", r.trigger.Table,
+				"fix", "run: freshet check")
 		}
 		return
 	}
@@ -122,7 +123,9 @@ func (r *route) affected(before, after image) bool {
 	case !after.exists():
 		return cascade.OnDelete
 	default:
-		return cascade.OnUpdate && slices.ContainsFunc(r.fields, func(place int) bool { return place < 0 || after.has(place) && differs(place) })
+		return cascade.OnUpdate && slices.ContainsFunc(r.fields, func(place int) bool {
+			return place < 0 || after.has(place) && differs(place)
+		})
 	}
 }
 
@@ -176,7 +179,8 @@ type rowEncoder struct {
 // encode reports whether the image could be encoded exactly, and fits a frame. It takes over
 // what has not changed since last, which must be the before image.
 func (e *rowEncoder) encode(dst *[]byte, plan *tablePlan, r *route, row, last image) bool {
-	if *dst = (*dst)[:0]; !row.exists() {
+	*dst = (*dst)[:0]
+	if !row.exists() {
 		return true
 	}
 	if r.fields == nil {
@@ -192,7 +196,8 @@ func (e *rowEncoder) encode(dst *[]byte, plan *tablePlan, r *route, row, last im
 			continue
 		}
 		var err error
-		if e.values[i], err = r.view.Fields[i].FromBinlog(row.values[place], plan.labels[place]); err != nil {
+		e.values[i], err = r.view.Fields[i].FromBinlog(row.values[place], plan.labels[place])
+		if err != nil {
 			return false
 		}
 		moved = moved || r.view.Orders(i)

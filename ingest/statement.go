@@ -40,7 +40,8 @@ func (s *stream) query(d *decoder, raw []byte) error {
 	case strings.HasPrefix(statement, "ROLLBACK TO "):
 		s.txn.inexact = true
 	case strings.HasPrefix(statement, "XA "):
-		if ends, err = s.xaStatement(statement); err != nil {
+		ends, err = s.xaStatement(statement)
+		if err != nil {
 			return err
 		}
 	case statement == "" && text != "": // only a comment
@@ -75,7 +76,8 @@ func (s *stream) definition(database, statement, text string) error {
 		s.statementWrite() // row format logs CREATE TABLE ... SELECT without its SELECT
 	}
 	mentions := func(name string) bool { // by its ASCII words, which every client character set and quoting keeps
-		return !slices.ContainsFunc(words.FindAllString(strings.ToLower(name), -1), func(word string) bool { return !slices.Contains(spelled, word) })
+		return !slices.ContainsFunc(words.FindAllString(strings.ToLower(name), -1),
+			func(word string) bool { return !slices.Contains(spelled, word) })
 	}
 	var suspects []source.TableName
 	for name := range s.bindings.Tables {

@@ -117,7 +117,8 @@ func (t *transaction) add(key touch, change frame.Change) {
 
 	switch full := len(changes.list) > frame.MaxChangeBytes; {
 	case changes.distinct != nil:
-		if changes.distinct[key], t.keys = true, t.keys+1; full || t.keys > transactionKeys {
+		changes.distinct[key], t.keys = true, t.keys+1
+		if full || t.keys > transactionKeys {
 			t.resetShard(key.shard, key.view, "large transaction")
 		}
 	case full || t.bytes > transactionBytes:
@@ -176,7 +177,9 @@ func (t *transaction) clear() {
 	for _, shard := range t.touched {
 		changes := &t.shards[shard]
 		clear(changes.keys)
-		*changes = shardChanges{list: reuse(changes.list, outboxBytes/len(t.shards)), keys: reuse(changes.keys, transactionKeys/len(t.shards))}
+		*changes = shardChanges{
+			list: reuse(changes.list, outboxBytes/len(t.shards)), keys: reuse(changes.keys, transactionKeys/len(t.shards)),
+		}
 	}
 	t.touched, t.bytes, t.keys, t.inexact, t.forced = t.touched[:0], 0, 0, false, false
 }

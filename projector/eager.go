@@ -72,7 +72,8 @@ func (r *reloader) reload(ctx context.Context, next reload) {
 	for attempt := 0; err == nil && attempt < reloadAttempts; attempt++ {
 		// Another round also covers having joined a load that the change had already overtaken.
 		var filled fill.Filled
-		if filled, err = r.filler.Fill(ctx, v, key, store.Need{}); filled.Cached && filled.Loaded == nil {
+		filled, err = r.filler.Fill(ctx, v, key, store.Need{})
+		if filled.Cached && filled.Loaded == nil {
 			return
 		}
 	}

@@ -39,7 +39,8 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 			Buckets: prometheus.ExponentialBuckets(0.0005, 2, 16),
 		}),
 		lag: prometheus.NewDesc("freshet_lag_seconds",
-			"Time since the shard was last proved to hold every commit. It stays below about one heartbeat, on an idle source too.", []string{"shard"}, nil),
+			"Time since the shard was last proved to hold every commit. It stays below about one heartbeat, on an idle source too.",
+			[]string{"shard"}, nil),
 		freshAt: map[int]time.Time{},
 	}
 	registry.MustRegister(m)

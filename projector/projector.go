@@ -41,9 +41,10 @@ func (p Projector) Run(ctx context.Context) {
 	defer wg.Wait()
 	wg.Go(func() { reloads.run(ctx) })
 	_ = p.Board.Retry(ctx, Part, func() error {
-		return p.Frames.Share(ctx, func(err error) { p.Board.Report(Part, err) }, func(ctx context.Context, number int, open framelog.Opener) {
-			s := &shard{Projector: &p, number: number, open: open, metrics: metrics, turns: turns, reloads: reloads}
-			s.run(ctx)
-		})
+		return p.Frames.Share(ctx, func(err error) { p.Board.Report(Part, err) },
+			func(ctx context.Context, number int, open framelog.Opener) {
+				s := &shard{Projector: &p, number: number, open: open, metrics: metrics, turns: turns, reloads: reloads}
+				s.run(ctx)
+			})
 	})
 }

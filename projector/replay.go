@@ -86,7 +86,8 @@ func (r Replayer) Restore(ctx context.Context, timeline position.Timeline) (resu
 				mu.Lock()
 				defer mu.Unlock()
 				installed := len(entries) - refused
-				result.Entries, result.Skipped, result.Rows = result.Entries+int64(installed), result.Skipped+int64(read-installed), result.Rows+int64(rows)
+				result.Entries, result.Skipped, result.Rows = result.Entries+int64(installed), result.Skipped+int64(read-installed),
+					result.Rows+int64(rows)
 				return err
 			})
 			return errors.Join(err, r.Store.Resume(context.WithoutCancel(ctx), number))
@@ -102,9 +103,15 @@ func (r Replayer) Restore(ctx context.Context, timeline position.Timeline) (resu
 
 // verify makes sure that the log goes on from a shard's snapshot. It returns where the log ends, and
 // which views it covers there.
-func (r Replayer) verify(ctx context.Context, number int, shard snapshot.Shard, timeline position.Timeline) (end int64, views []string, err error) {
-	gone := &health.Problem{Cause: "Kafka no longer has the last snapshot, or all the frames after it, so nothing was installed", Fix: warmInstead}
-	otherTimeline := &health.Problem{Cause: "MySQL has restarted or failed over since the last snapshot, so nothing was installed", Fix: warmInstead}
+func (r Replayer) verify(
+	ctx context.Context, number int, shard snapshot.Shard, timeline position.Timeline,
+) (end int64, views []string, err error) {
+	gone := &health.Problem{
+		Cause: "Kafka no longer has the last snapshot, or all the frames after it, so nothing was installed", Fix: warmInstead,
+	}
+	otherTimeline := &health.Problem{
+		Cause: "MySQL has restarted or failed over since the last snapshot, so nothing was installed", Fix: warmInstead,
+	}
 	oldest, end, err := r.Archive.Span(framelog.Frames, number)
 	oldestEntry, _, entriesErr := r.Archive.Span(framelog.Snapshots, number)
 	switch {
@@ -117,17 +124,18 @@ func (r Replayer) verify(ctx context.Context, number int, shard snapshot.Shard, 
 	}
 	views = shard.Views
 	for _, offset := range slices.Compact([]int64{shard.NextFrame, max(shard.NextFrame, end-1)}) {
-		err = errors.Join(err, r.Archive.Read(ctx, framelog.Frames, number, offset, min(offset+1, end), func(message framelog.Message) error {
-			switch f, err := frame.Decode(message.Value); {
-			case err != nil || offset == shard.NextFrame && f.Timeline == shard.Timeline && f.From > shard.Cursor:
-				return gone
-			case f.Timeline != shard.Timeline:
-				return otherTimeline
-			default:
-				views = f.Views
-				return nil
-			}
-		}))
+		err = errors.Join(err, r.Archive.Read(ctx, framelog.Frames, number, offset, min(offset+1, end),
+			func(message framelog.Message) error {
+				switch f, err := frame.Decode(message.Value); {
+				case err != nil || offset == shard.NextFrame && f.Timeline == shard.Timeline && f.From > shard.Cursor:
+					return gone
+				case f.Timeline != shard.Timeline:
+					return otherTimeline
+				default:
+					views = f.Views
+					return nil
+				}
+			}))
 		if err != nil {
 			break
 		}

@@ -27,7 +27,8 @@ func (r Replayer) DropSince(ctx context.Context, at time.Time, offset int64) (re
 		oldest, end, err := r.Archive.Span(framelog.Frames, number)
 		from, incomplete := offset, offset < oldest
 		if err == nil && !at.IsZero() {
-			if from, err = r.Archive.OffsetAt(framelog.Frames, number, at); from < 0 {
+			from, err = r.Archive.OffsetAt(framelog.Frames, number, at)
+			if from < 0 {
 				from = end
 			}
 			incomplete = from == oldest && oldest > 0

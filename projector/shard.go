@@ -41,7 +41,8 @@ func (s *shard) run(ctx context.Context) {
 	defer s.park(false)
 	_ = s.Board.Retry(ctx, s.name(), func() (err error) {
 		for err = store.ErrMoved; moved(err); {
-			if err = s.follow(ctx); errors.Is(err, store.ErrHeld) {
+			err = s.follow(ctx)
+			if errors.Is(err, store.ErrHeld) {
 				_ = health.Pause(ctx, 100*time.Millisecond)
 			}
 		}
@@ -176,7 +177,8 @@ func next(record framelog.Record) int64 {
 }
 
 func (s *shard) retry(ctx context.Context, call func() error) error {
-	pauses := backoff.WithMaxRetries(backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond), backoff.WithMultiplier(2)), attempts-1)
+	pauses := backoff.WithMaxRetries(backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond),
+		backoff.WithMultiplier(2)), attempts-1)
 	return backoff.RetryNotify(func() error {
 		err := call()
 		if moved(err) {
@@ -189,6 +191,7 @@ func (s *shard) retry(ctx context.Context, call func() error) error {
 // deadLetter keeps a frame whose keys have been invalidated in place of applying it.
 func (s *shard) deadLetter(ctx context.Context, record framelog.Record, reason error) error {
 	s.metrics.deadLetters.Inc()
-	s.Log.Error("a frame could not be applied, so what it touched was invalidated", "shard", s.number, "offset", record.Offset, "reason", reason)
+	s.Log.Error("a frame could not be applied, so what it touched was invalidated", "shard", s.number, "offset", record.Offset,
+		"reason", reason)
 	return s.retry(ctx, func() error { return s.Frames.DeadLetter(ctx, record, reason) })
 }

@@ -17,7 +17,8 @@ const (
 )
 
 var errPipelineBehind = &health.Problem{
-	Cause: "the pipeline is not catching up with MySQL, so drift cannot be told from lag", Fix: "check that ingest and the projectors are running", Passing: true,
+	Cause: "the pipeline is not catching up with MySQL, so drift cannot be told from lag",
+	Fix:   "check that ingest and the projectors are running", Passing: true,
 }
 
 // Drift is a key whose entry was wrong.
@@ -85,13 +86,16 @@ func (r *verdicts) convict(v *view.View, key view.Key, problem string, rows []Ro
 }
 
 // inspectAfter reads the entries once their shards have reached the loads, or the wait is over.
-func (w *Walker) inspectAfter(ctx context.Context, v *view.View, keys []view.Key, loaded []*view.Loaded, patience time.Duration) (found []store.Inspection, caughtUp bool, err error) {
+func (w *Walker) inspectAfter(
+	ctx context.Context, v *view.View, keys []view.Key, loaded []*view.Loaded, patience time.Duration,
+) (found []store.Inspection, caughtUp bool, err error) {
 	places := make([]store.Place, len(keys))
 	for i, key := range keys {
 		places[i] = store.PlaceOf(v, key)
 	}
 	for deadline := time.Now().Add(patience); ; {
-		if found, err = w.Store.Inspect(ctx, places, true); err != nil {
+		found, err = w.Store.Inspect(ctx, places, true)
+		if err != nil {
 			return nil, false, err
 		}
 		behind := slices.IndexFunc(found, func(entry store.Inspection) bool {

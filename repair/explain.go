@@ -86,7 +86,8 @@ func beside(v *view.View, found store.Inspection, load *view.Loaded, asked bool)
 	case !ofOneMoment(found, load):
 		c.Verdict, c.Finding = Undecided, "the rows differ, but that may be lag: the key is being written, or the pipeline is behind"
 	default:
-		c.Verdict, c.Finding = Drifted, "the entry differs from MySQL, and not through lag; `freshet invalidate` or `freshet repair` mends it"
+		c.Verdict, c.Finding = Drifted, "the entry differs from MySQL, and not through lag; "+
+			"`freshet invalidate` or `freshet repair` mends it"
 	}
 	return c
 }

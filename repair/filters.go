@@ -16,7 +16,8 @@ func (w *Walker) auditFilters(ctx context.Context, name string, repair bool) (mi
 	for err == nil {
 		var reports []coordination.FilterReport
 		// Another command's later request does as well, unless it asks for less.
-		if reports, audit, err = w.Peers.FilterReports(ctx, name); err != nil {
+		reports, audit, err = w.Peers.FilterReports(ctx, name)
+		if err != nil {
 			break
 		}
 		if audit.ID == "" || repair && !audit.Repair {

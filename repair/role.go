@@ -39,11 +39,21 @@ type Role struct {
 // Run returns when ctx ends.
 func (r Role) Run(ctx context.Context) {
 	metrics := promauto.With(r.Registry)
-	r.checked = metrics.NewCounter(prometheus.CounterOpts{Name: "freshet_repair_checked_total", Help: "Entries compared with MySQL in passes."})
-	r.drifted = metrics.NewCounter(prometheus.CounterOpts{Name: "freshet_repair_drifted_total", Help: "Entries found wrong and repaired, in passes and samples."})
-	r.finishedAt = metrics.NewGaugeVec(prometheus.GaugeOpts{Name: "freshet_job_finished_timestamp_seconds", Help: "When this process last finished a scheduled job."}, []string{"job"})
-	r.sampled = metrics.NewCounterVec(prometheus.CounterOpts{Name: "freshet_sampled_keys_total", Help: "Recently read keys compared with MySQL."}, []string{"result"})
-	r.correctShare = metrics.NewGaugeVec(prometheus.GaugeOpts{Name: "freshet_sample_correct_ratio", Help: "The share of the last sample of recently read keys that was right."}, nil)
+	r.checked = metrics.NewCounter(prometheus.CounterOpts{
+		Name: "freshet_repair_checked_total", Help: "Entries compared with MySQL in passes.",
+	})
+	r.drifted = metrics.NewCounter(prometheus.CounterOpts{
+		Name: "freshet_repair_drifted_total", Help: "Entries found wrong and repaired, in passes and samples.",
+	})
+	r.finishedAt = metrics.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "freshet_job_finished_timestamp_seconds", Help: "When this process last finished a scheduled job.",
+	}, []string{"job"})
+	r.sampled = metrics.NewCounterVec(prometheus.CounterOpts{
+		Name: "freshet_sampled_keys_total", Help: "Recently read keys compared with MySQL.",
+	}, []string{"result"})
+	r.correctShare = metrics.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "freshet_sample_correct_ratio", Help: "The share of the last sample of recently read keys that was right.",
+	}, nil)
 	r.Progress = func(int) {}
 	r.Board.Report(Part, nil)
 
@@ -102,7 +112,8 @@ func (r *Role) scheduledPass(ctx context.Context, job *coordination.Job) error {
 		r.publish(p, found)
 		return job.Save(ctx, next)
 	})
-	if r.publish(p, found); err != nil {
+	r.publish(p, found)
+	if err != nil {
 		return err
 	}
 	return errors.Join(job.NotePass(ctx, *found), job.Finish(ctx))
@@ -117,9 +128,11 @@ func (r *Role) publish(p *pass, found *coordination.Pass) {
 }
 
 func (r *Role) logDrift(report Report) {
-	if r.drifted.Add(float64(report.Drifted)); report.Drifted > 0 {
+	r.drifted.Add(float64(report.Drifted))
+	if report.Drifted > 0 {
 		first := report.Keys[0]
-		r.Log.Warn("entries had drifted from MySQL, and were repaired", "entries", report.Drifted, "view", first.View, "key", first.Key, "problem", first.Problem)
+		r.Log.Warn("entries had drifted from MySQL, and were repaired", "entries", report.Drifted, "view", first.View, "key", first.Key,
+			"problem", first.Problem)
 	}
 }
 

@@ -67,7 +67,8 @@ func (w *Walker) snapshot(ctx context.Context, kafka *framelog.Kafka, job *coord
 // states reads every shard's state, and waits until loads have all of their cursors.
 func (w *Walker) states(ctx context.Context) (states []store.State, furthest position.Token, err error) {
 	furthest.Timeline = w.Source.Identity().Timeline
-	if states, err = w.Store.States(ctx); err != nil {
+	states, err = w.Store.States(ctx)
+	if err != nil {
 		return nil, furthest, err
 	}
 	for _, state := range states {

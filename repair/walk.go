@@ -137,7 +137,7 @@ func (w *Walker) walkKeys(ctx context.Context, names []string, from bookmark, pa
 		}
 		for from.Table < len(v.Tables) {
 			var keys []view.Key
-			err := w.Filler.Patiently(ctx, v, func() (err error) {
+			err := w.Filler.RunWhenAllowed(ctx, v, func() (err error) {
 				keys, from.After, err = v.NextKeys(ctx, w.Source, from.Table, from.After, keysAPage)
 				return err
 			})

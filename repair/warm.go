@@ -51,7 +51,8 @@ func (w *Walker) Warm(ctx context.Context, only string, until time.Time) (Moved,
 		}
 		progress := warmProgress{Until: until.Unix(), Epochs: epochs, At: time.Now()}
 		var saved warmProgress
-		if json.Unmarshal([]byte(job.Progress), &saved) == nil && saved.Until == progress.Until && saved.Epochs == epochs && w.outlasts(only, saved.At, until) {
+		if json.Unmarshal([]byte(job.Progress), &saved) == nil && saved.Until == progress.Until && saved.Epochs == epochs &&
+			w.outlasts(only, saved.At, until) {
 			progress = saved
 			w.Log.Info("going on where the last run stopped", "view", view.NameOf(saved.Next.ViewID))
 		}

@@ -74,7 +74,9 @@ func TestWarmUntilAPeakEnds(t *testing.T) {
 		assert.InDelta(t, 48.1, b.Redis.Client.TTL(t.Context(), name).Val().Hours(), 0.15)
 	}
 	assert.True(t, n.Right("contracts?by=name&value=acme", contractsOf("M1")).Hit())
-	for _, args := range [][]string{{"warm", "--until", "2001-01-01T00:00:00Z"}, {"warm", "--view", "order"}, {"snapshot"}, {"replay"}, {"dead-letters", "list"}} {
+	for _, args := range [][]string{
+		{"warm", "--until", "2001-01-01T00:00:00Z"}, {"warm", "--view", "order"}, {"snapshot"}, {"replay"}, {"dead-letters", "list"},
+	} {
 		_, _, status := b.Run(args...)
 		assert.Equal(t, 2, status, args)
 	}
@@ -97,12 +99,15 @@ func TestWarmExtendsAnEntryThatIsAheadOfItsLoad(t *testing.T) {
 func TestWalkingKeysOfEveryKind(t *testing.T) {
 	b := testbed.New(t)
 	b.Exec("CREATE TABLE x (id INT PRIMARY KEY, t VARCHAR(9), e ENUM('z','a'), b BINARY(4), d DATE, KEY (t), KEY (b), KEY (d));" +
-		"INSERT INTO x SELECT n, CONCAT(IF(n % 2, 'é', 'E'), n DIV 2), NULLIF(n % 3, 0), CHAR(n DIV 2), DATE '2000-01-01' + INTERVAL n DIV 2 DAY FROM " + shop.Numbers(10_100))
-	b.Settings["views"] = "{t: {kind: group, table: x, key: t}, e: {kind: group, table: x, key: e}, b: {kind: group, table: x, key: b}, d: {kind: group, table: x, key: d}}"
+		"INSERT INTO x SELECT n, CONCAT(IF(n % 2, 'é', 'E'), n DIV 2), NULLIF(n % 3, 0), CHAR(n DIV 2), " +
+		"DATE '2000-01-01' + INTERVAL n DIV 2 DAY FROM " + shop.Numbers(10_100))
+	b.Settings["views"] = "{t: {kind: group, table: x, key: t}, e: {kind: group, table: x, key: e}, b: {kind: group, table: x, key: b}, " +
+		"d: {kind: group, table: x, key: d}}"
 	b.Spawn("run").Ready()
 	for _, name := range []string{"t", "e", "b", "d"} {
 		warmed := move(b, "warm", "--view", name, "--rate", "1000000")
-		assert.Equal(t, b.Value("SELECT CONCAT(COUNT(DISTINCT "+name+"), ' ', COUNT("+name+")) FROM x"), fmt.Sprint(warmed.Keys, warmed.Rows))
+		assert.Equal(t, b.Value("SELECT CONCAT(COUNT(DISTINCT "+name+"), ' ', COUNT("+name+")) FROM x"),
+			fmt.Sprint(warmed.Keys, warmed.Rows))
 	}
 }
 
@@ -110,14 +115,16 @@ func TestReplayRebuildsRedisWithoutMySQL(t *testing.T) {
 	size := shop.Size{Users: testbed.Scale(200, 3000), OrdersEach: 25, Merchants: 100}
 	b := testbed.NewShop(t, size, testbed.WithKafka, testbed.OwnRedis)
 	b.Settings["views"] += "\n  eager: {kind: group, table: refunds, key: user_id, refresh: eager}"
-	b.Exec("ALTER TABLE orders MODIFY note LONGTEXT; UPDATE orders SET note = REPEAT('x', 100000) WHERE user_id = 9") // one entry, several records
+	// One entry, several records.
+	b.Exec("ALTER TABLE orders MODIFY note LONGTEXT; UPDATE orders SET note = REPEAT('x', 100000) WHERE user_id = 9")
 	n := b.Spawn("run").Ready()
 	_, stderr, status := b.Run("replay")
 	assert.Equal(t, 1, status)
 	assert.Contains(t, stderr, "no complete snapshot")
 
 	write := func(int) error {
-		return exec(b, newOrder(10+rand.IntN(40))+"; UPDATE orders SET amount = amount + 1 WHERE id = ?; UPDATE refunds SET amount = amount + 1 WHERE user_id = 11", 10+rand.IntN(40))
+		return exec(b, newOrder(10+rand.IntN(40))+"; UPDATE orders SET amount = amount + 1 WHERE id = ?; "+
+			"UPDATE refunds SET amount = amount + 1 WHERE user_id = 11", 10+rand.IntN(40))
 	}
 	stop := background(t, 2, write)
 	taken := move(b, "snapshot")
@@ -174,7 +181,10 @@ func TestKilledSnapshotsAndReplaysLoseNothing(t *testing.T) {
 	succeed(b, "snapshot", "--rate", "1000000")
 	_, firstEnd := span(b, client, ".snapshots-1")
 	b.Exec("SET sql_log_bin = 0; UPDATE orders SET note = 'half-written' WHERE user_id = 1")
-	killWhen(b, "records are written", func() bool { _, end := span(b, client, ".snapshots-1"); return end > firstEnd }, "snapshot", "--rate", "10000")
+	killWhen(b, "records are written", func() bool {
+		_, end := span(b, client, ".snapshots-1")
+		return end > firstEnd
+	}, "snapshot", "--rate", "10000")
 	b.Exec("SET sql_log_bin = 0; UPDATE orders SET note = NULL WHERE user_id = 1; SET sql_log_bin = 1;" + newOrder(1))
 
 	door := testbed.NewProxy(t, b.Redis.Addr)
@@ -251,7 +261,9 @@ func TestReplayFromDropsWhatFramesTouched(t *testing.T) {
 		n.Converged("orders/2", ordersOf(2, 20))
 		n.Converged("orders/1", ordersOf(1, 20))
 		_, end := span(b, client, ".frames-1")
-		from := map[string]string{"time": time.Now().Add(time.Millisecond).Format(time.RFC3339Nano), "offset": fmt.Sprint(end), "gone": "24h"}[by]
+		from := map[string]string{
+			"time": time.Now().Add(time.Millisecond).Format(time.RFC3339Nano), "offset": fmt.Sprint(end), "gone": "24h",
+		}[by]
 		followsWrites(n, 1)
 		b.Exec("SET sql_log_bin = 0; UPDATE orders SET note = ? WHERE user_id = 1", by) // as if a bad deploy had applied that write wrongly
 		require.Error(t, testbed.Differs(b.Select(ordersOf(1, 20)), n.Get("orders/1").Rows))

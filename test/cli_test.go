@@ -37,14 +37,23 @@ func TestRefusalsNameCauseAndFix(t *testing.T) {
 		"no file":        {args: []string{"-c", "absent.yaml"}, status: 2, says: "no such file.*-c FILE"},
 		"unknown flag":   {args: []string{"--rolls"}, status: 2, says: "unknown flag"},
 		"lone roles":     {args: []string{"--roles", "api"}, status: 2, says: "--roles needs a kafka section"},
-		"mysql password": {"mysql", strings.Replace(good["mysql"], testbed.Password, "wrong-"+testbed.Password, 1), nil, 1, "Access denied.*fix: correct the user and password"},
-		"database":       {"mysql", strings.Replace(good["mysql"], ")/bed", ")/no", 1), nil, 1, "fix: correct the database name"},
-		"redis password": {"redis", "{url: 'redis://nobody:" + testbed.Password + "@" + b.Redis.Addr + "'}", nil, 1, "fix: correct the user and password in redis.url"},
+		"mysql password": {
+			"mysql", strings.Replace(good["mysql"], testbed.Password, "wrong-"+testbed.Password, 1), nil, 1,
+			"Access denied.*fix: correct the user and password",
+		},
+		"database": {"mysql", strings.Replace(good["mysql"], ")/bed", ")/no", 1), nil, 1, "fix: correct the database name"},
+		"redis password": {
+			"redis", "{url: 'redis://nobody:" + testbed.Password + "@" + b.Redis.Addr + "'}", nil, 1,
+			"fix: correct the user and password in redis.url",
+		},
 		"missing table":  {"views", "{v: {kind: group, table: ordres, key: id}}", nil, 1, "ordres does not exist; fix: create"},
 		"missing column": {"views", "{v: {kind: group, table: orders, key: userid}}", nil, 1, "no column userid.*did you mean user_id"},
-		"no primary key": {"views", "{v: {kind: group, table: keyless, key: k}, w: {kind: group, table: orders, key: id}}", nil, 1, "keyless has no primary key.*fix: ALTER TABLE"},
-		"engine":         {"views", "{v: {kind: group, table: old, key: id}}", nil, 1, "uses MyISAM.*ENGINE = InnoDB"},
-		"SQL view":       {"views", "{v: {kind: group, table: seen, key: id}}", nil, 1, "is an SQL view.*base tables"},
+		"no primary key": {
+			"views", "{v: {kind: group, table: keyless, key: k}, w: {kind: group, table: orders, key: id}}", nil, 1,
+			"keyless has no primary key.*fix: ALTER TABLE",
+		},
+		"engine":   {"views", "{v: {kind: group, table: old, key: id}}", nil, 1, "uses MyISAM.*ENGINE = InnoDB"},
+		"SQL view": {"views", "{v: {kind: group, table: seen, key: id}}", nil, 1, "is an SQL view.*base tables"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if b.Settings = maps.Clone(good); c.section != "" {
@@ -111,7 +120,8 @@ func TestCheckGivesFixesThatWork(t *testing.T) {
 
 	nobody, err := servers.FreeAddr()
 	require.NoError(t, err)
-	b.Settings["mysql"], b.Settings["redis"], b.Settings["kafka"] = fmt.Sprintf("{dsn: %q}", b.DSN(nobody)), "{url: 'redis://"+nobody+"'}", "{brokers: ['"+nobody+"']}"
+	b.Settings["mysql"], b.Settings["redis"], b.Settings["kafka"] = fmt.Sprintf("{dsn: %q}", b.DSN(nobody)), "{url: 'redis://"+nobody+"'}",
+		"{brokers: ['"+nobody+"']}"
 	stdout, _, status := b.Run("check")
 	assert.Equal(t, 1, status)
 	assert.Regexp(t, "(?s)fix: check that MySQL is running.*fix: check that Redis is running.*fix: check that Kafka is running", stdout)
@@ -201,7 +211,8 @@ func TestDemo(t *testing.T) {
 	require.NoError(t, err)
 	sales, err := os.ReadFile("../docs/sales.md")
 	require.NoError(t, err)
-	api, examples := regexp.MustCompile(`http://[^/]+`).FindString(lines[0]), regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllSubmatch(append(manual, sales...), -1)
+	api, examples := regexp.MustCompile(`http://[^/]+`).FindString(lines[0]),
+		regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllSubmatch(append(manual, sales...), -1)
 	require.NotEmpty(t, examples)
 	for _, example := range examples {
 		script := strings.NewReplacer("http://127.0.0.1:8080", api, "curl ", "curl --fail ").Replace(string(example[1]))

@@ -37,7 +37,9 @@ func TestStockServerKeepsMostOfItsConnections(t *testing.T) {
 	b := testbed.NewShop(t, smallShop, testbed.OwnMySQL("--max-connections=151"), testbed.WithKafka)
 	require.Equal(t, "151", b.Value("SELECT @@max_connections"))
 	b.Settings["loads"] = "{timeout: 30s}"
-	nodes := []*testbed.Node{b.Spawn("run", "--roles", "ingest,projector"), b.Spawn("run", "--roles", "api"), b.Spawn("run", "--roles", "api")}
+	nodes := []*testbed.Node{
+		b.Spawn("run", "--roles", "ingest,projector"), b.Spawn("run", "--roles", "api"), b.Spawn("run", "--roles", "api"),
+	}
 	for _, n := range nodes {
 		n.Ready()
 	}
@@ -72,7 +74,8 @@ func TestSmallAccountLimitRefusesNoRead(t *testing.T) {
 	t.Parallel()
 	b := testbed.NewShop(t, smallShop)
 	b.Exec("ALTER USER " + b.Name + " WITH MAX_USER_CONNECTIONS 20")
-	b.Settings["views"] = `{spent: {kind: query, sql: "SELECT SUM(amount) total FROM orders WHERE user_id = :key", depends_on: {orders: user_id}}}`
+	b.Settings["views"] = `{spent: {kind: query, sql: "SELECT SUM(amount) total FROM orders WHERE user_id = :key", ` +
+		`depends_on: {orders: user_id}}}`
 	n := b.Spawn("run").Ready()
 	most := watchConnections(t, b)
 	together(t, 100, func(reader int) error {

@@ -73,7 +73,10 @@ func TestServerIDClash(t *testing.T) {
 	n := b.Start()
 	cacheAll(n)
 	id := b.Select(testbed.Flavored("SHOW REPLICAS", "SHOW SLAVE HOSTS"))[0][testbed.Flavored("Server_Id", "Server_id")]
-	settings := replication.BinlogSyncerConfig{Flavor: testbed.Flavored("mysql", "mariadb"), Host: b.MySQL.Addr, User: "root", DisableRetrySync: true, Logger: slog.New(slog.DiscardHandler)}
+	settings := replication.BinlogSyncerConfig{
+		Flavor: testbed.Flavored("mysql", "mariadb"), Host: b.MySQL.Addr, User: "root", DisableRetrySync: true,
+		Logger: slog.New(slog.DiscardHandler),
+	}
 	_, err := fmt.Sscan(fmt.Sprint(id), &settings.ServerID)
 	require.NoError(t, err)
 	twin := replication.NewBinlogSyncer(settings)
@@ -170,7 +173,9 @@ func TestMySQLRestart(t *testing.T) {
 
 func TestFailoverBehindOneAddress(t *testing.T) {
 	t.Parallel()
-	for name, lost := range map[string]string{"complete": "DO 0", "with lost transactions": strings.Repeat("UPDATE t SET v = v + 1;", 5) + "DO 0"} {
+	for name, lost := range map[string]string{
+		"complete": "DO 0", "with lost transactions": strings.Repeat("UPDATE t SET v = v + 1;", 5) + "DO 0",
+	} {
 		t.Run(name, func(t *testing.T) {
 			b := hazardBed(t, testbed.WithKafka, testbed.OwnMySQL())
 			promoted := b.Replicate()

@@ -70,7 +70,8 @@ func TestSyntheticEvents(t *testing.T) {
 	} {
 		cacheAll(n)
 		rewrite.Store(&c.rewrite)
-		b.Exec("BEGIN; UPDATE t SET v = v + 1 WHERE id = 1; UPDATE t SET v = v + 1 WHERE id = 1; COMMIT; INSERT INTO calm SELECT 2 + COUNT(*) FROM calm")
+		b.Exec("BEGIN; UPDATE t SET v = v + 1 WHERE id = 1; UPDATE t SET v = v + 1 WHERE id = 1; COMMIT; " +
+			"INSERT INTO calm SELECT 2 + COUNT(*) FROM calm")
 		assert.Equal(t, c.effect, observe(n), name)
 		rewrite.Store(nil)
 	}

@@ -85,8 +85,10 @@ func nearby(random *rand.Rand, column, shown, printed string) string {
 	case isNumeric(column):
 		number, _ := strconv.ParseFloat(shown, 64)
 		choices := []string{
-			shown, printed, printed, printed, withFraction(printed, "0000"), withFraction(printed, pick(random, "1", "4", "5", "6", "0001", "9999")),
-			strconv.FormatFloat(number, 'f', random.IntN(4), 64), pick(random, "0", "-1", "-0.001", "18446744073709551616", "-9223372036854775809"),
+			shown, printed, printed, printed, withFraction(printed, "0000"),
+			withFraction(printed, pick(random, "1", "4", "5", "6", "0001", "9999")),
+			strconv.FormatFloat(number, 'f', random.IntN(4), 64),
+			pick(random, "0", "-1", "-0.001", "18446744073709551616", "-9223372036854775809"),
 		}
 		if strings.HasPrefix(column, "FLOAT") || strings.HasPrefix(column, "DOUBLE") {
 			choices = append(choices, printed+"e0")
@@ -200,8 +202,10 @@ func TestFiltersOnAllTypesEqualSQL(t *testing.T) {
 		}
 		named := strings.NewReplacer("$t", fmt.Sprint("t", i))
 		b.Exec(named.Replace("SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00';" +
-			"CREATE TABLE $t (id INT PRIMARY KEY, k INT, KEY (k), " + strings.Join(columns, ", ") + "); INSERT INTO $t VALUES " + strings.Join(rows, ", ") + ";" +
-			"CREATE TABLE $t_indexed LIKE $t; ALTER TABLE $t_indexed DROP KEY k, " + strings.Join(indexes, ", ") + "; INSERT INTO $t_indexed SELECT * FROM $t"))
+			"CREATE TABLE $t (id INT PRIMARY KEY, k INT, KEY (k), " + strings.Join(columns, ", ") + "); INSERT INTO $t VALUES " +
+			strings.Join(rows, ", ") + ";" +
+			"CREATE TABLE $t_indexed LIKE $t; ALTER TABLE $t_indexed DROP KEY k, " + strings.Join(indexes, ", ") +
+			"; INSERT INTO $t_indexed SELECT * FROM $t"))
 		views = append(views, named.Replace(`$t-cached: {kind: group, table: $t, key: k},
 			$t-query: {kind: query, sql: "SELECT * FROM $t WHERE k = :key ORDER BY id", depends_on: {$t: k}},
 			$t-loaded: {kind: list, table: $t, key: k, order_by: id, keep: 1},

@@ -19,7 +19,8 @@ const (
 var housekeepingHazards = []hazard{
 	{name: "heartbeat", setup: ownTable, sql: asStatement + heartbeat, effect: exact},
 	{name: "writes through the default database", setup: ownTable, effect: exact, sql: asStatement + `USE mysql;
-		REPLACE INTO rds_$db VALUES (1, UNIX_TIMESTAMP()); /* agent */ update rds_$db set value = value + 1; DELETE FROM rds_$db where id = 1`},
+		REPLACE INTO rds_$db VALUES (1, UNIX_TIMESTAMP()); /* agent */ update rds_$db set value = value + 1; ` +
+		`DELETE FROM rds_$db where id = 1`},
 	{name: "heartbeat beside row changes", setup: ownTable, effect: exact, sql: "UPDATE t SET v = 1;" + asStatement + heartbeat},
 	{name: "stored function in a heartbeat", effect: dropsAll, sql: asStatement + "INSERT INTO mysql.rds_$db VALUES (1, hide(5))",
 		setup: ownTable + "CREATE FUNCTION hide(n INT) RETURNS INT DETERMINISTIC BEGIN UPDATE t SET v = n; RETURN 1; END"},

@@ -42,7 +42,8 @@ func TestInitCommentsOutCredentials(t *testing.T) {
 	b := testbed.New(t)
 	b.Exec(`CREATE TABLE sessions (id VARCHAR(40) PRIMARY KEY, user_id INT, payload TEXT, KEY (user_id));
 		CREATE TABLE oc_api (api_id INT PRIMARY KEY, username VARCHAR(64), ` + "`key`" + ` TEXT);
-		CREATE TABLE wp_users (ID INT PRIMARY KEY, user_pass TEXT, user_activation_key VARCHAR(60), user_login TEXT, KEY (user_activation_key));
+		CREATE TABLE wp_users (ID INT PRIMARY KEY, user_pass TEXT, user_activation_key VARCHAR(60), user_login TEXT, ` +
+		`KEY (user_activation_key));
 		CREATE TABLE vault (id INT INVISIBLE DEFAULT 0 PRIMARY KEY, password TEXT);
 		CREATE TABLE posts (id INT PRIMARY KEY, title TEXT); INSERT INTO posts VALUES (1, 'first')`)
 	text, _ := draft(t, b)

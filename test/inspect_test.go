@@ -52,7 +52,10 @@ func TestStatusSaysWhatIsWrongAndWhatToDo(t *testing.T) {
 	succeed(b, "repair", "--view", "orders")
 	stop := background(t, 1, func(int) error { _, err := n.Read("orders/1"); return err })
 	var report status.Status
-	testbed.Until(t, "the reads are counted", func() bool { report = awaitStatus(b, `^\[\]$`); return report.HitRate != nil && *report.HitRate > 0.9 })
+	testbed.Until(t, "the reads are counted", func() bool {
+		report = awaitStatus(b, `^\[\]$`)
+		return report.HitRate != nil && *report.HitRate > 0.9
+	})
 	stop()
 	assert.Equal(t, map[string]int{"ingest": 2, "projector": 1, "api": 1, "repair": 1}, report.Roles)
 	require.Len(t, report.Shards, 4)
@@ -122,7 +125,8 @@ func TestExplainAgreesWithReads(t *testing.T) {
 	}
 	assert.Equal(t, []string{"<nil> true []", "11 false []", "1 true [note]"}, differences)
 	assert.Equal(t, "drifted", found.Verdict)
-	assert.Regexp(t, `(?s)would serve it.*Drifted.*columns: note\n    cached: .*"note":null.*MySQL:  .*"planted".*and 8 more`, succeed(b, "explain", "orders", "1"))
+	assert.Regexp(t, `(?s)would serve it.*Drifted.*columns: note\n    cached: .*"note":null.*MySQL:  .*"planted".*and 8 more`,
+		succeed(b, "explain", "orders", "1"))
 	assert.NotContains(t, n.Get("orders/1?limit=100").Body, "planted", "nothing was changed")
 
 	projector.Stop()
@@ -191,10 +195,12 @@ func TestTailShowsTheChosenChanges(t *testing.T) {
 		testbed.Until(t, "a hit", func() bool { return n.Ask("orders/1").Hit() })
 		b.Exec(newOrder(1))
 		b.Sync()
-		all, orders, merchant := tailOf(n), tailOf(n, "--view", "orders", "--key", "001"), tailOf(n, "--view", "contracts", "--key", "m2", "--json")
+		all, orders, merchant := tailOf(n), tailOf(n, "--view", "orders", "--key", "001"),
+			tailOf(n, "--view", "contracts", "--key", "m2", "--json")
 		b.Exec("UPDATE contracts SET business_line = 'x' WHERE id = 1")
 		assert.Regexp(t, `^[\d:.]{12}  contracts "M1"  invalidate$`, all())
-		b.Exec("UPDATE orders SET note = ? WHERE id IN (1, 2); UPDATE orders SET user_id = 2 WHERE id = 1; UPDATE orders SET user_id = 1 WHERE id = 2;"+
+		b.Exec("UPDATE orders SET note = ? WHERE id IN (1, 2); UPDATE orders SET user_id = 2 WHERE id = 1; "+
+			"UPDATE orders SET user_id = 1 WHERE id = 2;"+
 			"DELETE FROM contracts WHERE id = 4", "\x1b[2J\n")
 		assert.Contains(t, orders(), `orders "1"  update  id: 1, note: null -> "\u001b[2J\n"`)
 		assert.Contains(t, orders(), `orders "1"  delete  {"id":1,"user_id":1,`)
@@ -239,8 +245,9 @@ func TestBadUsageExitsWithTwo(t *testing.T) {
 	t.Parallel()
 	b := testbed.NewShop(t, smallShop)
 	for line, says := range map[string]string{
-		"explain orders": "usage: freshet explain VIEW KEY", "explain ordres 1": "did you mean orders?", "explain orders x": "the key is not a number",
-		"invalidate": "usage:", "invalidate nothing": "unknown view", "invalidate orders x": "not a number",
+		"explain orders": "usage: freshet explain VIEW KEY", "explain ordres 1": "did you mean orders?",
+		"explain orders x": "the key is not a number",
+		"invalidate":       "usage:", "invalidate nothing": "unknown view", "invalidate orders x": "not a number",
 		"tail --key 1": "a key needs its view", "tail --view nothing": "unknown view", "dead-letters lst": "unknown command",
 		"init --dsn mysql://u:" + testbed.Password + "@h/d": "user:password@tcp", "statsu": "status",
 	} {

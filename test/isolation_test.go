@@ -110,7 +110,8 @@ func TestALockedTableWithManyViewsLeavesRoomForAnother(t *testing.T) {
 }
 
 func postInChunks(n *testbed.Node, view, body string) (status int, err error) {
-	request, err := http.NewRequestWithContext(n.T.Context(), http.MethodPost, n.API+"/v1/views/"+view+"/batch", io.MultiReader(strings.NewReader(body)))
+	request, err := http.NewRequestWithContext(n.T.Context(), http.MethodPost, n.API+"/v1/views/"+view+"/batch",
+		io.MultiReader(strings.NewReader(body)))
 	if err != nil {
 		return 0, err
 	}

@@ -49,11 +49,14 @@ func TestThreeSecuredBrokers(t *testing.T) {
 	admin, err := sarama.NewClusterAdminFromClient(b.KafkaClient())
 	require.NoError(t, err)
 	for _, mechanism := range []sarama.ScramMechanismType{sarama.SCRAM_MECHANISM_SHA_256, sarama.SCRAM_MECHANISM_SHA_512} {
-		_, err = admin.UpsertUserScramCredentials([]sarama.AlterUserScramCredentialsUpsert{{Name: "freshet", Mechanism: mechanism, Iterations: 4096, Salt: []byte("salt"), Password: []byte(scramPassword)}})
+		_, err = admin.UpsertUserScramCredentials([]sarama.AlterUserScramCredentialsUpsert{
+			{Name: "freshet", Mechanism: mechanism, Iterations: 4096, Salt: []byte("salt"), Password: []byte(scramPassword)},
+		})
 		require.NoError(t, err)
 	}
 	sasl := func(ca, mechanism, password string) string {
-		return fmt.Sprintf("{brokers: %s, tls: {ca: %s}, sasl: {mechanism: %s, user: freshet, password: %s}}", b.BrokerList("SASL_SSL"), ca, mechanism, password)
+		return fmt.Sprintf("{brokers: %s, tls: {ca: %s}, sasl: {mechanism: %s, user: freshet, password: %s}}", b.BrokerList("SASL_SSL"), ca,
+			mechanism, password)
 	}
 	for section, says := range map[string]string{
 		sasl(certificate.Cert, "plain", "wrong"):                        "correct kafka.sasl.user",
@@ -69,7 +72,8 @@ func TestThreeSecuredBrokers(t *testing.T) {
 	var n *testbed.Node
 	for _, section := range []string{
 		fmt.Sprintf("{brokers: %s, tls: {ca: %s, cert: %[2]s, key: %s}}", b.BrokerList("SSL"), certificate.Cert, certificate.Key),
-		sasl(certificate.Cert, "plain", testbed.Password), sasl(certificate.Cert, "SCRAM-SHA-256", scramPassword), sasl(certificate.Cert, "scram-sha-512", scramPassword),
+		sasl(certificate.Cert, "plain", testbed.Password), sasl(certificate.Cert, "SCRAM-SHA-256", scramPassword),
+		sasl(certificate.Cert, "scram-sha-512", scramPassword),
 	} {
 		if n != nil {
 			n.Stop()
@@ -90,7 +94,8 @@ func versionsNeverGoBack(t *testing.T, n *testbed.Node) {
 	var seen int64
 	stop := background(t, 2, func(i int) error {
 		if i == 0 {
-			return exec(n.Bed, "DO SLEEP(0.005); UPDATE orders SET note = ? WHERE user_id = 1 ORDER BY created_at DESC LIMIT 1", written.Add(1))
+			return exec(n.Bed, "DO SLEEP(0.005); UPDATE orders SET note = ? WHERE user_id = 1 ORDER BY created_at DESC LIMIT 1",
+				written.Add(1))
 		}
 		reply, err := n.Read("orders/1?limit=1")
 		version := gjson.Get(reply.Body, "rows.0.note").Int()

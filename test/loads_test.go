@@ -34,7 +34,10 @@ func TestKeysLoadedTogetherCompareAsTheyDoAlone(t *testing.T) {
 					if round == 4 && i == 0 {
 						number = -1 // which has most of the rows
 					}
-					text := map[string]string{"number": "0" + strconv.Itoa(max(0, number)), "name": fmt.Sprint("é", number), "bytes": b.Value("SELECT TO_BASE64(LPAD(?, 3, 'a'))", number)}[key.column]
+					text := map[string]string{
+						"number": "0" + strconv.Itoa(max(0, number)), "name": fmt.Sprint("é", number),
+						"bytes": b.Value("SELECT TO_BASE64(LPAD(?, 3, 'a'))", number),
+					}[key.column]
 					if key.column == "number" && number < 0 {
 						text = "-1"
 					}
@@ -60,12 +63,14 @@ func TestKeysLoadedTogetherCompareAsTheyDoAlone(t *testing.T) {
 
 func TestLoadsUseTheIndexUnderOldStatistics(t *testing.T) {
 	b := testbed.New(t, testbed.OwnMySQL())
-	b.Exec("CREATE TABLE t (id INT PRIMARY KEY, k INT, at INT, note TEXT, KEY (k, at)) STATS_AUTO_RECALC = 0; INSERT INTO t SELECT n, n % 100, n, 'x' FROM " + shop.Numbers(15_000))
+	b.Exec("CREATE TABLE t (id INT PRIMARY KEY, k INT, at INT, note TEXT, KEY (k, at)) STATS_AUTO_RECALC = 0; INSERT INTO t SELECT n, " +
+		"n % 100, n, 'x' FROM " + shop.Numbers(15_000))
 	b.Exec("UPDATE mysql.innodb_table_stats SET n_rows = 1, clustered_index_size = 1 WHERE database_name = DATABASE(); FLUSH TABLES t")
 	b.Settings["views"] = "{t: {kind: list, table: t, key: k, order_by: at}}"
 	n := b.Start()
 	scanned := func() (rows int) {
-		rows, _ = strconv.Atoi(b.Value("SELECT variable_value FROM " + testbed.Flavored("performance_schema", "information_schema") + ".global_status WHERE variable_name = 'Handler_read_rnd_next'"))
+		rows, _ = strconv.Atoi(b.Value("SELECT variable_value FROM " + testbed.Flavored("performance_schema", "information_schema") +
+			".global_status WHERE variable_name = 'Handler_read_rnd_next'"))
 		return rows
 	}
 	before := scanned()

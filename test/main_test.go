@@ -38,7 +38,8 @@ var lastOrder atomic.Int64
 // newOrder is SQL for an order that is newer than all others.
 func newOrder(user any) string {
 	n := lastOrder.Add(1)
-	return fmt.Sprintf("INSERT INTO orders VALUES (%d, %v, 'M1', 'created', 9.5, TIMESTAMP '2030-01-01 00:00:00' + INTERVAL %d SECOND, 'x', NULL)", 1e9+n, user, n)
+	return fmt.Sprintf("INSERT INTO orders VALUES (%d, %v, 'M1', 'created', 9.5, TIMESTAMP '2030-01-01 00:00:00' + INTERVAL %d SECOND, "+
+		"'x', NULL)", 1e9+n, user, n)
 }
 
 // followsWrites is the test of a live pipeline: a write shows in a cached list with no SELECT.

@@ -46,7 +46,8 @@ func TestLargeEventsWithKafkaPaused(t *testing.T) {
 	t.Parallel()
 	rows := testbed.Scale(150, 2000)
 	b := hazardBed(t, testbed.OwnKafka, testbed.OwnMySQL("--net-write-timeout=1"))
-	b.Exec("ALTER TABLE t MODIFY body LONGTEXT; INSERT INTO t (id, k, v, body) SELECT 10 + n, 10 + n, 0, REPEAT('x', IF(n % 2, 1048576, 400000)) FROM " + shop.Numbers(rows))
+	b.Exec("ALTER TABLE t MODIFY body LONGTEXT; INSERT INTO t (id, k, v, body) SELECT 10 + n, 10 + n, 0, REPEAT('x', IF(n % 2, 1048576, " +
+		"400000)) FROM " + shop.Numbers(rows))
 	n := b.Spawn("run").Ready()
 	for _, compression := range compressions() {
 		cacheAll(n)
@@ -74,7 +75,8 @@ func TestLargeEventsWithKafkaPaused(t *testing.T) {
 func TestBinlogFileBeyondItsOffsets(t *testing.T) {
 	t.Parallel()
 	b := hazardBed(t, testbed.OwnMySQL("--max-binlog-size=4096"))
-	b.Exec("CREATE TABLE ballast (id INT PRIMARY KEY, v INT, body LONGBLOB); INSERT INTO ballast SELECT n, 0, REPEAT('x', 1048576) FROM " + shop.Numbers(10))
+	b.Exec("CREATE TABLE ballast (id INT PRIMARY KEY, v INT, body LONGBLOB); INSERT INTO ballast SELECT n, 0, REPEAT('x', 1048576) FROM " +
+		shop.Numbers(10))
 	n := b.Start()
 	cacheAll(n)
 	b.Exec("BEGIN;" + strings.Repeat("UPDATE ballast SET v = v + 1;", testbed.Scale(2, 225)) + "UPDATE t SET v = 11; COMMIT")

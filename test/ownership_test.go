@@ -101,7 +101,8 @@ func TestTheOlderClaimWinsAnEmptiedRedis(t *testing.T) {
 func TestTwoDatabasesThatStartTogetherOnOneTopic(t *testing.T) {
 	t.Parallel()
 	first := testbed.NewShop(t, smallShop, testbed.WithKafka)
-	second := testbed.NewShop(t, smallShop, testbed.WithKafka).With("name", first.Name).With("redis", fmt.Sprintf("{url: '%s/2'}", first.Redis.URL()))
+	second := testbed.NewShop(t, smallShop, testbed.WithKafka).With("name", first.Name).With("redis",
+		fmt.Sprintf("{url: '%s/2'}", first.Redis.URL()))
 	nodes := []*testbed.Node{first.Spawn("run"), second.Spawn("run")}
 	var winner *testbed.Node
 	testbed.Until(t, "one is refused", func() bool {

@@ -35,11 +35,13 @@ func TestPagesInMemoryFollowTheLog(t *testing.T) {
 		b := withMemory(testbed.NewShop(t, smallShop, log))
 		n := b.Start()
 		pages := map[string]string{
-			"orders/1": ordersOf(1, 20), "orders/01?limit=3": ordersOf(1, 3), "spend/1": spendOf(1), "contracts/m1": contractsOf("M1"), "contracts?by=name&value=Acme": contractsOf("M1"),
+			"orders/1": ordersOf(1, 20), "orders/01?limit=3": ordersOf(1, 3), "spend/1": spendOf(1), "contracts/m1": contractsOf("M1"),
+			"contracts?by=name&value=Acme":          contractsOf("M1"),
 			"orders/1?limit=3&where=status.eq.paid": strings.Replace(ordersOf(1, 3), "ORDER", "AND status = 'paid' ORDER", 1),
 		}
 		for _, write := range []string{
-			"DO 0", newOrder(1), "UPDATE orders SET status = 'paid'; UPDATE contracts SET status = 'draft'", "ALTER TABLE orders ADD extra INT DEFAULT 8",
+			"DO 0", newOrder(1), "UPDATE orders SET status = 'paid'; UPDATE contracts SET status = 'draft'",
+			"ALTER TABLE orders ADD extra INT DEFAULT 8",
 			"XA START 'x'; DELETE FROM contracts LIMIT 1; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'", "TRUNCATE orders",
 		} {
 			b.Exec(write)
@@ -89,5 +91,8 @@ func TestPagesInMemoryAreBounded(t *testing.T) {
 	for user := range users {
 		require.True(t, n.Get(fmt.Sprint("orders/", user+1)).Hit())
 	}
-	testbed.Until(t, "it is full, and no more", func() bool { bytes := n.Metric("freshet_memory_bytes"); return bytes > 1<<19 && bytes <= 1<<20 })
+	testbed.Until(t, "it is full, and no more", func() bool {
+		bytes := n.Metric("freshet_memory_bytes")
+		return bytes > 1<<19 && bytes <= 1<<20
+	})
 }

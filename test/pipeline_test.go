@@ -76,7 +76,8 @@ func TestRandomWritesConverge(t *testing.T) {
 				for range 100 {
 					statements := write(random)
 					if random.IntN(4) == 0 {
-						statements = "BEGIN;" + statements + ";" + write(random) + ";" + []string{"COMMIT", "COMMIT", "ROLLBACK"}[random.IntN(3)]
+						statements = "BEGIN;" + statements + ";" + write(random) + ";" +
+							[]string{"COMMIT", "COMMIT", "ROLLBACK"}[random.IntN(3)]
 					}
 					if err := exec(b, statements); err != nil && !strings.Contains(err.Error(), "Deadlock") {
 						return err
@@ -119,7 +120,9 @@ func TestHeldCommitNeverLeavesTheOldRow(t *testing.T) {
 		testbed.Until(t, "every shard has it", func() bool { return strings.Contains(n.Get("orders/2").Body, "new") })
 		require.Equal(t, "0", n.Value("SELECT COUNT(*) FROM orders WHERE note = 'new'"), "the commit is held")
 
-		paths := map[string]string{"orders/1": ordersOf(1, 20), "orders/2": ordersOf(2, 20), "contracts/M1": contractsOf("M1"), "contracts/M2": contractsOf("M2")}
+		paths := map[string]string{
+			"orders/1": ordersOf(1, 20), "orders/2": ordersOf(2, 20), "contracts/M1": contractsOf("M1"), "contracts/M2": contractsOf("M2"),
+		}
 		var readers sync.WaitGroup
 		for path := range paths {
 			readers.Go(func() { _, _ = n.Read(path) }) // MariaDB's loads wait for the commit, and give up
@@ -235,7 +238,8 @@ func TestDeadPipelineIsRightAfterMaxStaleness(t *testing.T) {
 		committed, orders, contracts := time.Now(), b.Select(ordersOf(1, 20)), b.Select(contractsOf("M4"))
 		testbed.Until(t, "max_staleness has passed", func() bool {
 			asked := time.Now()
-			wrong := testbed.Differs(orders, api.Get("orders/1").Rows) != nil || testbed.Differs(contracts, api.Get("contracts/M4").Rows) != nil
+			wrong := testbed.Differs(orders, api.Get("orders/1").Rows) != nil ||
+				testbed.Differs(contracts, api.Get("contracts/M4").Rows) != nil
 			require.False(t, wrong && asked.Sub(committed) > time.Second, "an answer was older than max_staleness")
 			return !wrong
 		})
@@ -246,7 +250,8 @@ func TestDeadPipelineIsRightAfterMaxStaleness(t *testing.T) {
 func TestGroupsAreLoadedLazilyOrEagerly(t *testing.T) {
 	testbed.BothLogs(t, func(t *testing.T, log testbed.Option) {
 		b := testbed.NewShop(t, smallShop, log)
-		b.Settings["views"] = "{lazy: {kind: group, table: contracts, key: merchant_code}, eager: {kind: group, table: contracts, key: merchant_code, refresh: eager}}"
+		b.Settings["views"] = "{lazy: {kind: group, table: contracts, key: merchant_code}, eager: {kind: group, table: contracts, key: " +
+			"merchant_code, refresh: eager}}"
 		n := b.Start()
 		n.Converged("lazy/M1", contractsOf("M1"))
 		n.Converged("eager/m1", contractsOf("M1"))
@@ -262,7 +267,8 @@ func TestGroupsAreLoadedLazilyOrEagerly(t *testing.T) {
 
 func TestTTLs(t *testing.T) {
 	b := testbed.NewShop(t, smallShop)
-	b.Settings["views"] = `{timed: {kind: group, table: orders, key: id, ttl: 1000s}, lasting: {kind: group, table: orders, key: id, ttl: never},
+	b.Settings["views"] = `{timed: {kind: group, table: orders, key: id, ttl: 1000s}, lasting: {kind: group, table: orders, ` +
+		`key: id, ttl: never},
  brief: {kind: list, table: orders, key: user_id, order_by: created_at, ttl: 2s}}`
 	n := b.Start()
 	for id := 1; id <= 50; id++ {

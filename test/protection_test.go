@@ -87,7 +87,8 @@ func TestBloomFilterFollowsTheLog(t *testing.T) {
 
 		b.Exec("SET binlog_format = STATEMENT; UPDATE contracts SET merchant_code = 'unseen' WHERE id = 1")
 		require.Len(t, n.Get("contracts/unseen?consistency=strong").Rows, 1)
-		testbed.Until(t, "the filter is rebuilt", func() bool { return n.Metric("freshet_bloom_builds_total") > 1 }) // until then a default read may lag
+		// Until then a default read may lag.
+		testbed.Until(t, "the filter is rebuilt", func() bool { return n.Metric("freshet_bloom_builds_total") > 1 })
 		filtered()
 		require.Len(t, n.Get("contracts/unseen").Rows, 1)
 
@@ -115,7 +116,8 @@ func lockTables(b *testbed.Bed, tables ...string) (unlock func()) {
 }
 
 func waitingForLocks(b *testbed.Bed) (count int) {
-	_, err := fmt.Sscan(b.Value("SELECT COUNT(*) FROM information_schema.processlist WHERE user = ? AND state LIKE 'Waiting for table%'", b.Name), &count)
+	_, err := fmt.Sscan(b.Value("SELECT COUNT(*) FROM information_schema.processlist WHERE user = ? AND state LIKE 'Waiting for table%'",
+		b.Name), &count)
 	require.NoError(b.T, err)
 	return count
 }
@@ -179,7 +181,8 @@ func TestLoadsAreBoundedAcrossProcesses(t *testing.T) {
 			defer close(done)
 			together(t, 400, func(reader int) error {
 				began := time.Now()
-				reply, err := nodes[reader%2].Try(http.MethodGet, fmt.Sprint(nodes[reader%2].API, "/v1/views/spend/", 1000*round+reader), "")
+				reply, err := nodes[reader%2].Try(http.MethodGet, fmt.Sprint(nodes[reader%2].API, "/v1/views/spend/", 1000*round+reader),
+					"")
 				if reply.Status == http.StatusOK {
 					served.Add(1)
 				} else if refused.Add(1); reply.Header.Get("Retry-After") == "" || time.Since(began) > 15*time.Second {
@@ -193,7 +196,8 @@ func TestLoadsAreBoundedAcrossProcesses(t *testing.T) {
 		assert.True(t, redisDown || nodes[1].Get("contracts/M1").Hit(), "hits go on")
 		unlock()
 		<-done
-		t.Logf("400 slow cold keys, Redis down %t: %d SELECTs, %d served, %d refused", redisDown, b.Door.Selects()-selects, served.Load(), refused.Load())
+		t.Logf("400 slow cold keys, Redis down %t: %d SELECTs, %d served, %d refused", redisDown, b.Door.Selects()-selects, served.Load(),
+			refused.Load())
 		assert.Equal(t, oneView, b.Door.Selects()-selects)
 		assert.EqualValues(t, oneView, served.Load())
 	}
@@ -267,7 +271,8 @@ func TestReadsWhileMySQLIsDown(t *testing.T) {
 		return n.Ask("orders/1", "Cache-Control", "stale-if-error=1").Status == http.StatusServiceUnavailable
 	})
 	require.NoError(t, b.Redis.Client.Del(t.Context(), b.Redis.Client.Keys(t.Context(), b.Name+":*:state").Val()...).Err())
-	assert.Equal(t, http.StatusServiceUnavailable, n.Ask("orders/1", "Cache-Control", "stale-if-error=600").Status, "a void entry is never served")
+	assert.Equal(t, http.StatusServiceUnavailable, n.Ask("orders/1", "Cache-Control", "stale-if-error=600").Status,
+		"a void entry is never served")
 }
 
 func TestDatabaseSwitch(t *testing.T) {

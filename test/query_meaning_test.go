@@ -60,7 +60,8 @@ func temporalForms() []string {
 		hour second last_day to_days from_days to_seconds time_to_sec sec_to_time from_unixtime round floor abs hex json_array`) {
 		forms = append(forms, name+"($a)")
 	}
-	for name := range strings.FieldsSeq("ifnull nullif coalesce greatest least timestamp addtime subtime datediff timediff adddate field strcmp") {
+	for name := range strings.FieldsSeq("ifnull nullif coalesce greatest least timestamp addtime subtime datediff timediff adddate " +
+		"field strcmp") {
 		forms = append(forms, name+"($a, $b)")
 	}
 	for _, unit := range []string{"HOUR", "DAY", "DAY_HOUR", "WEEK", "MONTH", "YEAR_MONTH"} {
@@ -133,8 +134,10 @@ func TestAQueryMeansWhatTheServerWouldRun(t *testing.T) {
 	b := scheduleBed(t)
 	const count = "SELECT COUNT(*) n FROM s WHERE k = :key"
 	queries := []string{
-		count + " /*! AND id = 1 */", count + " /*!50100 AND id = 1 */", count + " /*!80000 AND id = 1*/", count + " /*!99999 AND id = 1 */",
-		count + " /*M! AND id = 1 */", count + " /*M!100100 AND id = 1 */", count + " /*M!999999 AND id = 1 */", count + " /*T! AND id = 1 */",
+		count + " /*! AND id = 1 */", count + " /*!50100 AND id = 1 */", count + " /*!80000 AND id = 1*/",
+		count + " /*!99999 AND id = 1 */",
+		count + " /*M! AND id = 1 */", count + " /*M!100100 AND id = 1 */", count + " /*M!999999 AND id = 1 */",
+		count + " /*T! AND id = 1 */",
 		count + " /*! AND words <> '*/' */", count + " AND id = 0 --/* two signs */1\n", count + " AND id = 1 --\v AND id = 2\n",
 		count + " AND id = 2*/* times */1", count + " AND id = 1 --", "SELECT COUNT(*) n FROM s /*! WHERE k = :key */",
 		"SELECT /*+ NO_ICP(s) SET_VAR(sort_buffer_size = 100000) */ COUNT(*) n FROM s WHERE k = :key AND words <> 'count (all)'",
@@ -157,7 +160,8 @@ func TestAQueryMeansWhatTheServerWouldRun(t *testing.T) {
 	if testbed.MariaDB {
 		refusals[count+" AND BIN_TO_UUID(words) <> ''"] = "BIN_TO_UUID()"
 	} else {
-		refusals["SELECT /*+ SET_VAR(div_precision_increment = 9) */ SUM(id) / 3 n FROM s WHERE k = :key"] = "div_precision_increment in a hint"
+		refusals["SELECT /*+ SET_VAR(div_precision_increment = 9) */ SUM(id) / 3 n FROM s WHERE k = :key"] = "div_precision_increment " +
+			"in a hint"
 	}
 	for query, cause := range refusals {
 		problem := refusalsOf(b, []string{query})[0]
@@ -168,7 +172,8 @@ func TestAQueryMeansWhatTheServerWouldRun(t *testing.T) {
 
 	twin := b.Name + "_twin"
 	b.Exec(fmt.Sprintf("CREATE DATABASE %s; CREATE TABLE %[1]s.s LIKE s; GRANT SELECT ON %[1]s.* TO %s", twin, b.Name))
-	b.Settings["views"] = fmt.Sprintf(`{q: {kind: query, sql: "SELECT COUNT(*) n FROM s, %s.s WHERE %[1]s.s.k = :key", depends_on: {s: k, %[1]s.s: k}}}`, twin)
+	b.Settings["views"] = fmt.Sprintf(`{q: {kind: query, sql: "SELECT COUNT(*) n FROM s, %s.s WHERE %[1]s.s.k = :key", `+
+		`depends_on: {s: k, %[1]s.s: k}}}`, twin)
 	bindings, err := b.Open().Catalog.Refresh(t.Context())
 	require.NoError(t, err)
 	assert.ErrorContains(t, bindings.Broken["q"], "for other keys", "a table of the same name in another database")

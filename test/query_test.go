@@ -64,7 +64,8 @@ func TestBatch(t *testing.T) {
 		assert.Equal(t, cache, reply.Cache())
 		require.Len(t, reply.Results, 4, reply.Body)
 		for key, page := range reply.Results {
-			require.NoError(t, testbed.Differs(n.Select(strings.Replace(ordersOf(key, 3), "WHERE", "WHERE status = 'paid' AND", 1)), page.Rows))
+			require.NoError(t, testbed.Differs(n.Select(strings.Replace(ordersOf(key, 3), "WHERE", "WHERE status = 'paid' AND", 1)),
+				page.Rows))
 			assert.Equal(t, page.Next, n.Get("orders/"+key+"?limit=3&where=status.eq.paid").Next)
 		}
 	}
@@ -74,7 +75,8 @@ func TestBatch(t *testing.T) {
 
 func TestOnlyDeclaredColumnsLeaveMySQL(t *testing.T) {
 	b := testbed.NewShop(t, smallShop, testbed.WithKafka)
-	b.Settings["shards"], b.Settings["views"] = "1", "{v: {kind: list, table: orders, key: user_id, order_by: created_at, keep: 5, columns: [status, AMOUNT]}}"
+	b.Settings["shards"], b.Settings["views"] = "1",
+		"{v: {kind: list, table: orders, key: user_id, order_by: created_at, keep: 5, columns: [status, AMOUNT]}}"
 	n := b.Start()
 	query := strings.Replace(ordersOf(1, 30), "*", "status, amount", 1)
 	rows, pages := allPages(n, "v/1?limit=4")
@@ -97,7 +99,8 @@ func TestLargeGroupsAndRowsGoOnInPages(t *testing.T) {
 	b.Exec("ALTER TABLE t MODIFY body LONGTEXT; INSERT INTO t (id, k) SELECT 100 + n, 7 FROM " + shop.Numbers(20_005) +
 		"; INSERT INTO t (id, k, body) SELECT -n, 8, REPEAT('x', 6000000) FROM " + shop.Numbers(4))
 	b.Settings["loads"] = "{timeout: 30s}"
-	b.Settings["views"] = `{g: {kind: group, table: t, key: k}, q: {kind: query, sql: "SELECT id FROM t WHERE k = :key ORDER BY id", depends_on: {t: k}}}`
+	b.Settings["views"] = `{g: {kind: group, table: t, key: k}, q: {kind: query, ` +
+		`sql: "SELECT id FROM t WHERE k = :key ORDER BY id", depends_on: {t: k}}}`
 	n := b.Start()
 	for _, key := range []string{"7", "8"} {
 		rows, pages := allPages(n, "g/"+key+"?")
@@ -110,20 +113,27 @@ func TestLargeGroupsAndRowsGoOnInPages(t *testing.T) {
 
 func TestQueryViews(t *testing.T) {
 	b := testbed.NewShop(t, smallShop)
-	b.Exec("ALTER TABLE refunds ADD rate FLOAT DEFAULT 1.2345678, ADD flags BIT(9) DEFAULT 257, ADD detail JSON DEFAULT ('{\"a\": 1.0}'), ADD at TIMESTAMP(2) DEFAULT '2027-01-01 00:00:00.5'")
+	b.Exec("ALTER TABLE refunds ADD rate FLOAT DEFAULT 1.2345678, ADD flags BIT(9) DEFAULT 257, ADD detail JSON DEFAULT ('{\"a\": " +
+		"1.0}'), ADD at TIMESTAMP(2) DEFAULT '2027-01-01 00:00:00.5'")
 	queries := []string{
 		"SELECT status, COUNT(*), MAX(created_at) last FROM orders WHERE user_id = :key GROUP BY status ORDER BY status DESC",
-		"SELECT o.id, o.amount - COALESCE(r.amount, 0) AS net FROM orders o LEFT JOIN refunds r ON r.id = o.id AND r.user_id = :key WHERE :key = o.user_id ORDER BY net DESC, o.id, r.id",
-		"SELECT id, note FROM orders WHERE (user_id = :key AND address <> ':key -- #') /* :key */ ORDER BY amount, 1 LIMIT 3; -- the cheapest",
+		"SELECT o.id, o.amount - COALESCE(r.amount, 0) AS net FROM orders o LEFT JOIN refunds r ON r.id = o.id AND r.user_id = :key " +
+			"WHERE :key = o.user_id ORDER BY net DESC, o.id, r.id",
+		"SELECT id, note FROM orders WHERE (user_id = :key AND address <> ':key -- #') /* :key */ ORDER BY amount, 1 LIMIT 3; " +
+			"-- the cheapest",
 		"SELECT * FROM refunds WHERE user_id = :key ORDER BY id",
-		"SELECT id, 'order' kind FROM orders WHERE user_id = :key UNION ALL SELECT id, 'refund' FROM refunds WHERE user_id = :key ORDER BY id, kind",
-		"SELECT COUNT(*) n FROM orders JOIN refunds USING (user_id) WHERE user_id = :key AND created_at > DATE '2020-01-01' + INTERVAL 1 DAY",
+		"SELECT id, 'order' kind FROM orders WHERE user_id = :key UNION ALL SELECT id, " +
+			"'refund' FROM refunds WHERE user_id = :key ORDER BY id, kind",
+		"SELECT COUNT(*) n FROM orders JOIN refunds USING (user_id) WHERE user_id = :key AND created_at > DATE '2020-01-01' + " +
+			"INTERVAL 1 DAY",
 	}
 	for i, query := range queries {
 		b.Settings["views"] += fmt.Sprintf("\n  q%d: {kind: query, sql: %q, depends_on: {orders: user_id, refunds: user_id}}", i, query)
 	}
 	n := b.Start()
-	for _, change := range []string{"DO 0", newOrder(1), "INSERT INTO refunds (id, user_id, amount) VALUES (1, 1, 2.25)", "UPDATE orders SET user_id = 2 WHERE id < 50"} {
+	for _, change := range []string{
+		"DO 0", newOrder(1), "INSERT INTO refunds (id, user_id, amount) VALUES (1, 1, 2.25)", "UPDATE orders SET user_id = 2 WHERE id < 50",
+	} {
 		b.Exec(change)
 		b.Sync()
 		n.Right("spend/1", spendOf(1))
@@ -136,7 +146,8 @@ func TestQueryViews(t *testing.T) {
 			require.NoError(t, testbed.Differs(b.Select(query), rows))
 		}
 	}
-	n.Right("q0/1?where=status.eq.CREATED", "SELECT status, COUNT(*), MAX(created_at) last FROM orders WHERE user_id = 1 AND status = 'created' GROUP BY status")
+	n.Right("q0/1?where=status.eq.CREATED", "SELECT status, COUNT(*), "+
+		"MAX(created_at) last FROM orders WHERE user_id = 1 AND status = 'created' GROUP BY status")
 }
 
 func TestQueriesThatCannotBeKeptTrueAreRefused(t *testing.T) {
@@ -176,9 +187,11 @@ func TestQueriesThatCannotBeKeptTrueAreRefused(t *testing.T) {
 	says := map[string]string{"view mixed": "in type or collation"}
 	for query, cause := range refusals {
 		name := fmt.Sprint("q", len(views))
-		says["view "+name], views = cause, append(views, fmt.Sprintf("%s: {kind: query, sql: %q, depends_on: {orders: user_id, refunds: user_id}}", name, query))
+		says["view "+name], views = cause, append(views,
+			fmt.Sprintf("%s: {kind: query, sql: %q, depends_on: {orders: user_id, refunds: user_id}}", name, query))
 	}
-	b.Settings["views"] = "{mixed: {kind: query, sql: SELECT 1, depends_on: {orders: user_id, merchants: code}}, " + strings.Join(views, ", ") + "}"
+	b.Settings["views"] = "{mixed: {kind: query, sql: SELECT 1, depends_on: {orders: user_id, merchants: code}}, " +
+		strings.Join(views, ", ") + "}"
 	found := findings(b)
 	require.Len(t, found, len(says))
 	for _, finding := range found {

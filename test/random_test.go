@@ -35,7 +35,8 @@ func randomTypes(random *rand.Rand) []randomType {
 	sign := func() string { return pick(random, "", "-") }
 	fraction := func() string { return "." + digits(6) }
 	date := func() string {
-		return pick(random, "0000-00-00", "2030-02-31", "2030-00-09", fmt.Sprintf("%04d-%02d-%02d", 1+random.IntN(9999), 1+random.IntN(12), 1+random.IntN(28)), "2027-01-02")
+		return pick(random, "0000-00-00", "2030-02-31", "2030-00-09",
+			fmt.Sprintf("%04d-%02d-%02d", 1+random.IntN(9999), 1+random.IntN(12), 1+random.IntN(28)), "2027-01-02")
 	}
 	clock := func() string { return fmt.Sprintf("%02d:%02d:%02d", random.IntN(23), random.IntN(60), random.IntN(60)) }
 	text := func() (text string) {
@@ -45,14 +46,18 @@ func randomTypes(random *rand.Rand) []randomType {
 		return fmt.Sprintf("_utf8mb4 X'%x'", text)
 	}
 	bytes := func() string {
-		return "X'" + strings.Join([]string{pick(random, "", "00", "20", "ff"), digits(2 * random.IntN(2)), pick(random, "", "00")}, "") + "'"
+		return "X'" + strings.Join([]string{
+			pick(random, "", "00", "20", "ff"), digits(2 * random.IntN(2)), pick(random, "", "00"),
+		}, "") + "'"
 	}
 	var document func(depth int) string
 	document = func(depth int) string {
 		if depth == 0 {
-			return pick(random, "NULL", "TRUE", "CONVERT("+text()+" USING utf8mb4)", "1"+digits(18), fmt.Sprintf("%e", random.NormFloat64()*1e10), "1."+digits(3))
+			return pick(random, "NULL", "TRUE", "CONVERT("+text()+" USING utf8mb4)", "1"+digits(18),
+				fmt.Sprintf("%e", random.NormFloat64()*1e10), "1."+digits(3))
 		}
-		return pick(random, "JSON_ARRAY("+document(depth-1)+", "+document(0)+")", "JSON_OBJECT('k"+digits(random.IntN(3))+"', "+document(depth-1)+", 'b', "+document(0)+")")
+		return pick(random, "JSON_ARRAY("+document(depth-1)+", "+document(0)+")",
+			"JSON_OBJECT('k"+digits(random.IntN(3))+"', "+document(depth-1)+", 'b', "+document(0)+")")
 	}
 	plain := func(text string) string { return text }
 	double := func(text string) string { return "CAST('" + text + "' AS DOUBLE)" }
@@ -61,10 +66,15 @@ func randomTypes(random *rand.Rand) []randomType {
 	binary := func(text string) string { return "FROM_BASE64('" + text + "')" }
 	precision, places := 1+random.IntN(65), fmt.Sprint("(", random.IntN(7), ")")
 	scale := random.IntN(min(30, precision) + 1)
-	collation := " COLLATE " + pick(random, "utf8mb4_general_ci", "utf8mb4_bin", "utf8mb4_unicode_ci", "latin1_swedish_ci", "gbk_chinese_ci", "utf16_general_ci",
-		testbed.Flavored("utf8mb4_0900_ai_ci", "utf8mb4_uca1400_ai_ci"), testbed.Flavored("utf8mb4_0900_as_cs", "utf8mb4_uca1400_as_cs"), "utf8mb4_czech_ci")
+	collation := " COLLATE " + pick(random, "utf8mb4_general_ci", "utf8mb4_bin", "utf8mb4_unicode_ci", "latin1_swedish_ci",
+		"gbk_chinese_ci", "utf16_general_ci",
+		testbed.Flavored("utf8mb4_0900_ai_ci", "utf8mb4_uca1400_ai_ci"), testbed.Flavored("utf8mb4_0900_as_cs", "utf8mb4_uca1400_as_cs"),
+		"utf8mb4_czech_ci")
 	types := []randomType{
-		{pick(random, "TINYINT", "SMALLINT", "MEDIUMINT", "INT", "BIGINT") + pick(random, "", " UNSIGNED", " ZEROFILL"), func() string { return sign() + digits(1+random.IntN(20)) }, plain},
+		{
+			pick(random, "TINYINT", "SMALLINT", "MEDIUMINT", "INT", "BIGINT") + pick(random, "", " UNSIGNED", " ZEROFILL"),
+			func() string { return sign() + digits(1+random.IntN(20)) }, plain,
+		},
 		{fmt.Sprintf("DECIMAL(%d,%d)", precision, scale), func() string {
 			return sign() + "0" + digits(random.IntN(precision-scale+1)) + "." + digits(scale) + "0"
 		}, plain},
@@ -81,7 +91,9 @@ func randomTypes(random *rand.Rand) []randomType {
 		{"TIMESTAMP" + places + " NULL", func() string {
 			return pick(random, "0", fmt.Sprintf("'%d-03-14 %s%s'", 1971+random.IntN(60), clock(), fraction()))
 		}, moment},
-		{"TIME" + places, func() string { return "'" + sign() + pick(random, "00:00:00", clock(), "7"+clock()) + fraction() + "'" }, func(text string) string { return "CAST('" + text + "' AS TIME(6))" }},
+		{"TIME" + places, func() string {
+			return "'" + sign() + pick(random, "00:00:00", clock(), "7"+clock()) + fraction() + "'"
+		}, func(text string) string { return "CAST('" + text + "' AS TIME(6))" }},
 		{pick(random, "VARCHAR(20)", "CHAR(20)", "TEXT") + collation, text, quoted},
 		{"ENUM('z','10','É','2','a b')", func() string { return fmt.Sprint(random.IntN(6)) }, quoted},
 		{"SET('z','b','É')", func() string { return fmt.Sprint(random.IntN(8)) }, quoted},
@@ -94,11 +106,14 @@ func randomTypes(random *rand.Rand) []randomType {
 		types = append(types,
 			randomType{"UUID", func() string { return "'" + digits(12) + version + digits(3) + "8" + digits(15) + "'" }, moment},
 			randomType{"INET6", func() string {
-				return "X'" + pick(random, digits(32), strings.Repeat("0", 20)+digits(12), digits(4)+strings.Repeat("0", 24)+digits(4)) + "'"
+				return "X'" + pick(random, digits(32), strings.Repeat("0", 20)+digits(12), digits(4)+strings.Repeat("0", 24)+digits(4)) +
+					"'"
 			}, moment})
 	}
 	if onMySQL9.applies() {
-		types = append(types, randomType{"VECTOR(2)", func() string { return fmt.Sprintf("STRING_TO_VECTOR('[%f,0]')", random.Float64()) }, nil})
+		types = append(types, randomType{"VECTOR(2)", func() string {
+			return fmt.Sprintf("STRING_TO_VECTOR('[%f,0]')", random.Float64())
+		}, nil})
 	}
 	return types
 }
@@ -130,7 +145,8 @@ func randomTables(t *testing.T, count int) (*testbed.Node, []randomTable) {
 		b.Exec(fmt.Sprintf("CREATE TABLE %s (k INT, %s id INT PRIMARY KEY, KEY (k))", table.name, columns))
 		tables = append(tables, table)
 		views = append(views, strings.NewReplacer("$t", table.name, "$o", table.orderBy).Replace(
-			"$t-hot: {kind: list, table: $t, key: k, order_by: $o}, $t-short: {kind: list, table: $t, key: k, order_by: $o, keep: 12}, $t: {kind: group, table: $t, key: k}"))
+			"$t-hot: {kind: list, table: $t, key: k, order_by: $o}, $t-short: {kind: list, table: $t, key: k, order_by: $o, keep: 12}, "+
+				"$t: {kind: group, table: $t, key: k}"))
 	}
 	b.Settings["views"] = "{" + strings.Join(views, ", ") + "}"
 	return b.Start(), tables
@@ -145,7 +161,8 @@ func (r randomTable) write(b *testbed.Bed, rows int) {
 		}
 		values = append(values, fmt.Sprintf("%s%d)", row, r.random.IntN(40)))
 	}
-	b.Exec(fmt.Sprintf("SET sql_mode = 'ALLOW_INVALID_DATES'; REPLACE INTO %s VALUES %s; DELETE FROM %[1]s WHERE id = %[3]d", r.name, strings.Join(values, ", "), r.random.IntN(40)))
+	b.Exec(fmt.Sprintf("SET sql_mode = 'ALLOW_INVALID_DATES'; REPLACE INTO %s VALUES %s; DELETE FROM %[1]s WHERE id = %[3]d", r.name,
+		strings.Join(values, ", "), r.random.IntN(40)))
 }
 
 func TestBinlogAndSelectEncodeAlike(t *testing.T) {
@@ -221,7 +238,8 @@ func TestFiltersAndCursorsAnswerAsSQLDoes(t *testing.T) {
 				parameters.Set("after", reply.Next)
 			}
 			query := fmt.Sprintf("SELECT * FROM %s WHERE %s ORDER BY %s", table.name, tests, order)
-			require.NoError(t, testbed.Differs(n.Select(query), paged), "%s?%s\n%s\n%v", view, parameters.Encode(), query, n.Select("SHOW CREATE TABLE "+table.name))
+			require.NoError(t, testbed.Differs(n.Select(query), paged), "%s?%s\n%s\n%v", view, parameters.Encode(), query,
+				n.Select("SHOW CREATE TABLE "+table.name))
 		}
 	}
 	assert.Greater(t, outcomes["hit"], 200, "Freshet compared")

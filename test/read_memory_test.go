@@ -27,7 +27,8 @@ func newArchive(t *testing.T, largeKeys, rowsEach, smallKeys int, options ...tes
 	b := testbed.New(t, options...)
 	b.Exec("CREATE TABLE files (id INT PRIMARY KEY, box INT, body TEXT, KEY (box))")
 	for box := 1; box <= largeKeys; box++ {
-		b.Exec("SET sql_log_bin = 0; INSERT INTO files SELECT ? + n, ?, REPEAT(LEFT(SHA2(n, 256), 32), 31) FROM "+shop.Numbers(rowsEach), box*100_000, box)
+		b.Exec("SET sql_log_bin = 0; INSERT INTO files SELECT ? + n, ?, REPEAT(LEFT(SHA2(n, 256), 32), 31) FROM "+shop.Numbers(rowsEach),
+			box*100_000, box)
 	}
 	b.Exec("SET sql_log_bin = 0; INSERT INTO files SELECT n, 1000 + n, REPEAT(LEFT(SHA2(n, 256), 32), 60) FROM " + shop.Numbers(smallKeys))
 	b.Settings["views"] = "{files: {kind: group, table: files, key: box}, file: {kind: group, table: files, key: id}}"
@@ -211,7 +212,8 @@ func TestRequestBodies(t *testing.T) {
 		text := `{"keys":[1]}` + strings.Repeat(" ", padding)
 		chunked := io.MultiReader(strings.NewReader(text))
 		for _, body := range []io.Reader{strings.NewReader(text), chunked} {
-			response, err := n.Client.Post(n.API+"/v1/views/orders/batch", "application/json", body) //nolint:noctx // the client has a timeout
+			//nolint:noctx // the client has a timeout
+			response, err := n.Client.Post(n.API+"/v1/views/orders/batch", "application/json", body)
 			if len(text) > 1<<20 && err != nil {
 				continue // the server closed the connection while the body was being sent
 			}

@@ -24,7 +24,8 @@ func TestEveryTopologyWithTLSAndACLs(t *testing.T) {
 		}
 		for name, valkey := range flavors {
 			t.Run(name+" "+string(topology), func(t *testing.T) {
-				b := testbed.NewShop(t, smallShop, testbed.WithKafka, testbed.OwnRedisGroup(testbed.RedisGroup{Topology: topology, Valkey: valkey, Secured: true}))
+				b := testbed.NewShop(t, smallShop, testbed.WithKafka,
+					testbed.OwnRedisGroup(testbed.RedisGroup{Topology: topology, Valkey: valkey, Secured: true}))
 				n := b.Start()
 				allFollowWrites(n)
 				succeed(b, "check")
@@ -86,13 +87,16 @@ func TestRedisFailoverThatLosesWrites(t *testing.T) {
 				replica := b.Group.ReplicaOf(primary)
 				allFollowWrites(n)
 				require.NoError(t, primary.Client.Do(t.Context(), "SET", b.Group.States(primary)[0]+":mark", 1).Err())
-				testbed.Until(t, "the replica has every list", func() bool { return len(replica.Client.Keys(t.Context(), "*:mark").Val()) == 1 })
+				testbed.Until(t, "the replica has every list", func() bool {
+					return len(replica.Client.Keys(t.Context(), "*:mark").Val()) == 1
+				})
 				state := b.Group.States(primary)[0]
 				require.NoError(t, primary.Client.Do(t.Context(), "ACL", "SETUSER", "default", "-psync", "-sync").Err())
 				require.NoError(t, primary.Client.ClientKillByFilter(t.Context(), "TYPE", "replica").Err())
 				b.Exec("UPDATE orders SET note = 'lost by Redis'")
 				b.Sync()
-				require.NotEqual(t, primary.Client.HGet(t.Context(), state, "cursor").Val(), replica.Client.HGet(t.Context(), state, "cursor").Val())
+				require.NotEqual(t, primary.Client.HGet(t.Context(), state, "cursor").Val(),
+					replica.Client.HGet(t.Context(), state, "cursor").Val())
 
 				resets := n.Metric("freshet_shard_resets_total")
 				primary.Signal(signal)
@@ -114,7 +118,8 @@ func TestRedisFailoverThatLosesWrites(t *testing.T) {
 
 func TestSlotsMigrateUnderLoad(t *testing.T) {
 	t.Parallel()
-	b := testbed.NewShop(t, smallShop, testbed.WithKafka, testbed.OwnRedisGroup(testbed.RedisGroup{Topology: testbed.Cluster, Secured: true}))
+	b := testbed.NewShop(t, smallShop, testbed.WithKafka,
+		testbed.OwnRedisGroup(testbed.RedisGroup{Topology: testbed.Cluster, Secured: true}))
 	n := b.Start()
 	succeed(b, "warm")
 	stop, resets := strongReads(t, n, 1, 4), n.Metric("freshet_shard_resets_total")
@@ -148,8 +153,10 @@ func TestRedisAtMaxMemory(t *testing.T) {
 	readAll := func(note string) {
 		together(t, 4, func(first int) error {
 			for user := 3 + first; user <= users; user += 4 {
-				if reply, err := n.Read(fmt.Sprint("orders/", user, "?consistency=strong")); err != nil || strings.Count(reply.Body, note) != 20 {
-					return fmt.Errorf("user %d lacks %s (%s): %.200s %v", user, note, reply.Cache(), reply.Body, err) //nolint:errorlint // it may be nil
+				if reply, err := n.Read(fmt.Sprint("orders/", user, "?consistency=strong")); err != nil ||
+					strings.Count(reply.Body, note) != 20 {
+					//nolint:errorlint // it may be nil
+					return fmt.Errorf("user %d lacks %s (%s): %.200s %v", user, note, reply.Cache(), reply.Body, err)
 				}
 			}
 			return nil
@@ -196,9 +203,12 @@ func TestLoadsThatAChangeOvertakes(t *testing.T) {
 			b.Sync()
 		}
 	}
-	cases := map[string]func(*testbed.Bed){"nothing evicted": func(*testbed.Bed) {}, "lease evicted": evict(":*@*"), "state evicted": evict(":*:state")}
+	cases := map[string]func(*testbed.Bed){
+		"nothing evicted": func(*testbed.Bed) {}, "lease evicted": evict(":*@*"), "state evicted": evict(":*:state"),
+	}
 	b := testbed.NewShop(t, smallShop, testbed.WithKafka)
-	b.Settings["views"], b.Settings["loads"] = "{list: {kind: list, table: orders, key: user_id, order_by: created_at}, group: {kind: group, table: orders, key: user_id}}", "{timeout: 1m}"
+	b.Settings["views"], b.Settings["loads"] = "{list: {kind: list, table: orders, key: user_id, order_by: created_at}, group: {kind: "+
+		"group, table: orders, key: user_id}}", "{timeout: 1m}"
 	n, user := b.Start(), 100
 	for then := range maps.Values(cases) {
 		for _, view := range []string{"list", "group"} {
@@ -238,7 +248,8 @@ func TestNumbersThatLuaWouldRound(t *testing.T) {
 	const query = "SELECT * FROM x WHERE k = 9007199254740993 ORDER BY at DESC, id DESC"
 	n.Converged("x/9007199254740993", query)
 	for _, write := range []string{
-		"INSERT INTO x VALUES (9007199254740992, 9007199254740993, 9007199254740993), (9007199254740993, 9007199254740993, 9007199254740992), (1, 9007199254740992, 1)",
+		"INSERT INTO x VALUES (9007199254740992, 9007199254740993, 9007199254740993), (9007199254740993, 9007199254740993, " +
+			"9007199254740992), (1, 9007199254740992, 1)",
 		"UPDATE x SET at = 9007199254740993", "DELETE FROM x WHERE id = 9007199254740992",
 	} {
 		b.Exec(write)

@@ -72,7 +72,9 @@ func TestOnePassRepairsAThousandFaults(t *testing.T) {
 		}
 		replace := func(entry string, index int, old, with string) {
 			member := rows(entry)[index]
-			cache.ZAdd(ctx, names[entry], redis.Z{Score: cache.ZScore(ctx, names[entry], member).Val(), Member: strings.Replace(member, old, with, 1)})
+			cache.ZAdd(ctx, names[entry], redis.Z{
+				Score: cache.ZScore(ctx, names[entry], member).Val(), Member: strings.Replace(member, old, with, 1),
+			})
 			require.EqualValues(t, 1, cache.ZRem(ctx, names[entry], member).Val())
 		}
 		for i := range each {
@@ -97,10 +99,14 @@ func TestOnePassRepairsAThousandFaults(t *testing.T) {
 
 			write(fmt.Sprint("spend/", 200+user), spendOf(200+user), "INSERT INTO refunds VALUES (%d, %d, 1)", 1e6+i, 200+user)
 			write(fmt.Sprint("orders/", 5000+i), ordersOf(5000+i, 20), "%s", newOrder(5000+i))
-			write("contracts/"+merchant, contractsOf(merchant), "UPDATE contracts SET terms = NULL WHERE merchant_code = '%s' LIMIT 1", merchant)
-			write(fmt.Sprint("contracts/M", 5*i+2), contractsOf(fmt.Sprint("M", 5*i+2)), "DELETE FROM contracts WHERE merchant_code = 'M%d'", 5*i+2)
-			write(fmt.Sprint("contracts/new", i), contractsOf(fmt.Sprint("new", i)), "INSERT INTO contracts VALUES (%d, 'new%d', 'x', 1, NOW(), NOW(), NULL)", 1e6+i, i)
-			write(fmt.Sprint("contracts?by=account&value=A", 900+i), contractsOf("M3"), "UPDATE merchant_accounts SET merchant_code = 'M3' WHERE account = 'A%d'", 900+i)
+			write("contracts/"+merchant, contractsOf(merchant), "UPDATE contracts SET terms = NULL WHERE merchant_code = '%s' LIMIT 1",
+				merchant)
+			write(fmt.Sprint("contracts/M", 5*i+2), contractsOf(fmt.Sprint("M", 5*i+2)),
+				"DELETE FROM contracts WHERE merchant_code = 'M%d'", 5*i+2)
+			write(fmt.Sprint("contracts/new", i), contractsOf(fmt.Sprint("new", i)),
+				"INSERT INTO contracts VALUES (%d, 'new%d', 'x', 1, NOW(), NOW(), NULL)", 1e6+i, i)
+			write(fmt.Sprint("contracts?by=account&value=A", 900+i), contractsOf("M3"),
+				"UPDATE merchant_accounts SET merchant_code = 'M3' WHERE account = 'A%d'", 900+i)
 			write(fmt.Sprint("contracts?by=account&value=Z", i), contractsOf("M3"), "INSERT INTO merchant_accounts VALUES ('Z%d', 'M3')", i)
 		}
 		b.Exec("SET sql_log_bin = 0;" + unlogged.String())
@@ -113,7 +119,8 @@ func TestOnePassRepairsAThousandFaults(t *testing.T) {
 		report, status := repair(b, "--view", "spend", "--dry-run")
 		assert.Equal(t, []int{1, 1000, 2 * each}, []int{status, report.Checked, report.Drifted})
 		stdout, _, _ := b.Run("repair", "--dry-run", "--view", "orders")
-		assert.Regexp(t, `orders "1": rows differ\n  columns: note\n    cached: \{"id":1,.*"note":null\}\n    MySQL:  \{"id":1,.*"note":"x"\}`, stdout)
+		assert.Regexp(t, `orders "1": rows differ\n  columns: note\n    cached: \{"id":1,.*"note":null\}\n    MySQL:  `+
+			`\{"id":1,.*"note":"x"\}`, stdout)
 
 		report, status = repair(b)
 		t.Logf("checked %d, drifted %d, repaired %d", report.Checked, report.Drifted, report.Repaired)
@@ -135,7 +142,8 @@ func TestHeavyWritesAreNotDrift(t *testing.T) {
 		user := 1 + rand.IntN([]int{2, users, users}[writer]) // two keys never hold still
 		return exec(b, newOrder(user)+`; DELETE FROM orders WHERE user_id = ? AND id > 1e9 ORDER BY created_at LIMIT ?;
 		 UPDATE orders SET amount = amount + 1 WHERE id = ?; DELETE FROM orders WHERE id = ?;
-			REPLACE INTO contracts VALUES (1e6 + ? % 2000, ?, 'x', 1, NOW(), NOW(), NULL)`, user, rand.IntN(3), 1+rand.IntN(12*users), 1+rand.IntN(100*users), lastOrder.Add(1), fmt.Sprint("N", rand.IntN(500)))
+			REPLACE INTO contracts VALUES (1e6 + ? % 2000, ?, 'x', 1, NOW(), NOW(), NULL)`, user, rand.IntN(3), 1+rand.IntN(12*users),
+			1+rand.IntN(100*users), lastOrder.Add(1), fmt.Sprint("N", rand.IntN(500)))
 	})
 	checked, written := 0, lastOrder.Load()
 	for checked < testbed.Scale(3000, 100_000) {
@@ -158,7 +166,9 @@ func TestScheduledPassesAndSamples(t *testing.T) {
 	sampler := b.Start("repair")
 	b.Exec("SET sql_log_bin = 0; UPDATE orders SET note = 'sampled' WHERE user_id = 1")
 	n.Converged("orders/1", ordersOf(1, 20)) // by being read
-	testbed.Until(t, "the wrong sample is counted", func() bool { return sampler.Metric(`freshet_sampled_keys_total{result="wrong"}`) == 1 })
+	testbed.Until(t, "the wrong sample is counted", func() bool {
+		return sampler.Metric(`freshet_sampled_keys_total{result="wrong"}`) == 1
+	})
 	testbed.Until(t, "the next is right", func() bool { n.Get("orders/1"); return sampler.Metric("freshet_sample_correct_ratio") == 1 })
 	sampler.Stop()
 

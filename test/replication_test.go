@@ -71,7 +71,8 @@ func TestReplicaWithAFilter(t *testing.T) {
 	b := onServer(primary.Replicate(), primary)
 	filter := func(pattern string) {
 		b.Exec("STOP REPLICA;"+testbed.Flavored(
-			"CHANGE REPLICATION FILTER REPLICATE_WILD_IGNORE_TABLE = (?)", "SET GLOBAL replicate_wild_ignore_table = ?")+"; START REPLICA", pattern)
+			"CHANGE REPLICATION FILTER REPLICATE_WILD_IGNORE_TABLE = (?)", "SET GLOBAL replicate_wild_ignore_table = ?")+"; START REPLICA",
+			pattern)
 	}
 	filter("mysql.%")
 	n := b.Start()

@@ -26,7 +26,8 @@ func TestTokensAndTLSOnBothListeners(t *testing.T) {
 	certificate := testbed.NewCertificate(t)
 	b := testbed.NewShop(t, smallShop)
 	for _, section := range []string{"api", "admin"} {
-		b.Settings[section] = fmt.Sprintf("tokens: [old-%s, new-%[1]s], tls: {cert: %s, key: %s}", section, certificate.Cert, certificate.Key)
+		b.Settings[section] = fmt.Sprintf("tokens: [old-%s, new-%[1]s], tls: {cert: %s, key: %s}", section, certificate.Cert,
+			certificate.Key)
 	}
 	n := b.Launch()
 	plain := n.API
@@ -34,15 +35,18 @@ func TestTokensAndTLSOnBothListeners(t *testing.T) {
 	n.Client.Transport.(*http.Transport).TLSClientConfig = &tls.Config{RootCAs: certificate.Pool, MinVersion: tls.VersionTLS12}
 	n.Ready() // probes need no token
 	for address, section := range map[string]string{
-		n.API + "/v1/views/orders/1": "api", n.API + "/openapi.json": "api", n.Admin + "/metrics": "admin", n.Admin + "/debug/pprof/heap": "admin",
+		n.API + "/v1/views/orders/1": "api", n.API + "/openapi.json": "api", n.Admin + "/metrics": "admin",
+		n.Admin + "/debug/pprof/heap": "admin",
 	} {
 		for header, allowed := range map[string]bool{
-			"Bearer old-" + section: true, "bearer new-" + section: true, "": false, "Bearer": false, "Bearer new-": false, "Basic new-" + section: false,
+			"Bearer old-" + section: true, "bearer new-" + section: true, "": false, "Bearer": false, "Bearer new-": false,
+			"Basic new-" + section: false,
 			"Bearer new-" + map[string]string{"api": "admin", "admin": "api"}[section]: false,
 		} {
 			reply, err := n.Try(http.MethodGet, address, "", "Authorization", header)
 			require.NoError(t, err)
-			assert.Equal(t, map[bool]int{true: http.StatusOK, false: http.StatusUnauthorized}[allowed], reply.Status, "%s with %q", address, header)
+			assert.Equal(t, map[bool]int{true: http.StatusOK, false: http.StatusUnauthorized}[allowed], reply.Status, "%s with %q", address,
+				header)
 			assert.Equal(t, allowed, reply.Header.Get("WWW-Authenticate") == "")
 		}
 	}
@@ -54,7 +58,8 @@ func TestTokensAndTLSOnBothListeners(t *testing.T) {
 // TestRepliesMatchOpenAPI also holds each limit and each kind of bad input.
 func TestRepliesMatchOpenAPI(t *testing.T) {
 	b := testbed.NewShop(t, smallShop)
-	b.Exec("INSERT INTO merchants SELECT CONCAT('C', n), 'Chain' FROM " + shop.Numbers(1001) + "; DROP TABLE refunds; INSERT INTO sales VALUES (1, 5, TRUE, NULL, NULL)")
+	b.Exec("INSERT INTO merchants SELECT CONCAT('C', n), 'Chain' FROM " + shop.Numbers(1001) +
+		"; DROP TABLE refunds; INSERT INTO sales VALUES (1, 5, TRUE, NULL, NULL)")
 	b.Sell(b.Door.Addr, "1h")
 	n := b.Start()
 	awaitStock(n, 1, 5, 0, true)
@@ -72,7 +77,10 @@ func TestRepliesMatchOpenAPI(t *testing.T) {
 		status     int
 		says       string
 	}{
-		{path: "orders/1?limit=1000&where=note.null.true&where=status.in.(paid,created)&after=" + first.Next + "&token=" + first.Token, status: 200},
+		{
+			path:   "orders/1?limit=1000&where=note.null.true&where=status.in.(paid,created)&after=" + first.Next + "&token=" + first.Token,
+			status: 200,
+		},
 		{path: "orders/1?consistency=strong&limit=2", status: 200, says: `"next":"`},
 		{path: "contracts/M4", status: 200, says: `{"rows":[],"next":null,"token":"`},
 		{path: "contracts?by=name&value=Acme&where=terms.null.false", status: 200, says: "fee_percent"},
@@ -80,7 +88,10 @@ func TestRepliesMatchOpenAPI(t *testing.T) {
 		{path: "contracts/" + strings.Repeat("k", 16), status: 200},
 		{path: "contracts/" + strings.Repeat("k", 4096), status: 400, says: "16 characters"},
 		{path: "contracts/M1?where=" + url.QueryEscape("business_line.eq.' OR 1=1; -- \x00{}/\\"), status: 200, says: `"rows":[]`},
-		{path: "orders/1?where=" + url.QueryEscape("address.eq.'); DROP TABLE orders; -- \\") + "&token=0000000000000000-1", status: 200, says: `"rows":[]`},
+		{
+			path: "orders/1?where=" + url.QueryEscape("address.eq.'); DROP TABLE orders; -- \\") + "&token=0000000000000000-1", status: 200,
+			says: `"rows":[]`,
+		},
 		{path: "nothing/1", status: 404},
 		{path: "contracts.name/Acme", status: 404},
 		{path: "spend/1", status: 503, says: "refunds does not exist"},
@@ -142,7 +153,8 @@ func TestRepliesMatchOpenAPI(t *testing.T) {
 			require.NoError(t, openapi3filter.ValidateRequest(t.Context(), asked), label)
 		}
 		assert.NoError(t, openapi3filter.ValidateResponse(t.Context(), &openapi3filter.ResponseValidationInput{
-			RequestValidationInput: asked, Status: reply.Status, Header: reply.Header, Body: io.NopCloser(strings.NewReader(reply.Body)), Options: asked.Options,
+			RequestValidationInput: asked, Status: reply.Status, Header: reply.Header, Body: io.NopCloser(strings.NewReader(reply.Body)),
+			Options: asked.Options,
 		}), label)
 	}
 	for method, path := range map[string]string{http.MethodDelete: "/v1/views/orders/1", http.MethodGet: "/v1/views/orders/1/2"} {

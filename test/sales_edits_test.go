@@ -39,14 +39,16 @@ func TestRowsWrittenByHandAreNeverSoldAgain(t *testing.T) {
 	for i, c := range cases {
 		sale := i + 1
 		b.Exec("SET sql_log_bin = 0; INSERT INTO sale_reservations SELECT ?, n, n, 1, 'confirmed', NOW() FROM "+shop.Numbers(sold)+
-			"; INSERT INTO sale_reservations VALUES (?, 'gone', 'bob', 99, 'released', NOW()); INSERT INTO sales VALUES (?, ?, TRUE, 1, NULL)",
+			"; INSERT INTO sale_reservations VALUES (?, 'gone', 'bob', 99, 'released', NOW()); INSERT INTO sales VALUES (?, ?, TRUE, "+
+			"1, NULL)",
 			sale, sale, sale, sold+spare)
 		awaitStock(n, sale, sold+spare, sold, true)
 		require.Equal(t, "201 held", buy(n, sale, "early", "eve", 1), c.name)
 
 		b.Exec("SET sql_log_bin = 0; "+c.edit, sale)
 		assert.Equal(t, c.want, buyUntilAnswered(n, sale, "late", "ann"), c.name)
-		assert.Equal(t, "early", b.Value("SELECT GROUP_CONCAT(request_id) FROM sale_reservations WHERE sale_id = ? AND status = 'held'", sale))
+		assert.Equal(t, "early", b.Value("SELECT GROUP_CONCAT(request_id) FROM sale_reservations WHERE sale_id = ? AND status = 'held'",
+			sale))
 	}
 }
 
@@ -104,7 +106,8 @@ func TestQuotedIdempotencyKeys(t *testing.T) {
 	t.Parallel()
 	b := saleBed(t, "1h")
 	storedWithQuotes := []string{`"old"`, `"o\"d"`, `""`, `"both"`}
-	b.Exec("INSERT INTO sales VALUES (1, 10, TRUE, NULL, NULL); INSERT INTO sale_reservations VALUES (1, 'both', 'bob', 1, 'confirmed', NOW())")
+	b.Exec("INSERT INTO sales VALUES (1, 10, TRUE, NULL, NULL); INSERT INTO sale_reservations VALUES (1, 'both', 'bob', 1, 'confirmed', " +
+		"NOW())")
 	for _, key := range storedWithQuotes {
 		b.Exec("INSERT INTO sale_reservations VALUES (1, ?, 'ann', 1, 'held', UTC_TIMESTAMP() + INTERVAL 1 HOUR)", key)
 	}

@@ -80,7 +80,8 @@ func TestSalesThatNobodyBuysCostNothing(t *testing.T) {
 	open := cache.Pipeline()
 	for id := 1; id <= others; id++ {
 		open.SAdd(t.Context(), fmt.Sprint(b.Name, ":v1:desk:", id%4, ":sales"), id)
-		open.HSet(t.Context(), fmt.Sprint(b.Name, ":v1:sale:", id), "build", "b", "turn", "t", "ledger", "true {0 0 0}", "total", 5, "limit", -1,
+		open.HSet(t.Context(), fmt.Sprint(b.Name, ":v1:sale:", id), "build", "b", "turn", "t", "ledger", "true {0 0 0}", "total", 5,
+			"limit", -1,
 			"opens_at", -1, "allocated", 0, "winners", 0, "queued", 0, "done", 0, "quiet_until", 0, "used_at", 0, "trusted_until", 0)
 	}
 	_, err := open.Exec(t.Context())
@@ -88,7 +89,9 @@ func TestSalesThatNobodyBuysCostNothing(t *testing.T) {
 	n = b.Start()
 	awaitStock(n, 0, 1000, 20, true)
 	sellsToAll(n, 0, "restarted")
-	testbed.Until(t, "status lists the live sale", func() bool { return gjson.Get(saleStatus(n), `sales.#(id=="0").allocated`).Int() == 40 })
+	testbed.Until(t, "status lists the live sale", func() bool {
+		return gjson.Get(saleStatus(n), `sales.#(id=="0").allocated`).Int() == 40
+	})
 	awaitQuietRedis()
 	testbed.Until(t, "unused sales leave Redis", func() bool { return len(cache.Keys(t.Context(), "*:sale:*").Val()) < others })
 

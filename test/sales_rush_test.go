@@ -57,7 +57,8 @@ func rush(t *testing.T, nodes []*testbed.Node, sale, atOnce int, midway func()) 
 	})
 	slices.Sort(winners)
 	assert.Len(t, winners, rushStock)
-	assert.Equal(t, strings.Join(winners, ","), nodes[0].Value("SELECT GROUP_CONCAT(request_id ORDER BY request_id) FROM sale_reservations WHERE sale_id = ? AND status = 'held'", sale))
+	assert.Equal(t, strings.Join(winners, ","), nodes[0].Value("SELECT GROUP_CONCAT(request_id ORDER BY request_id) FROM "+
+		"sale_reservations WHERE sale_id = ? AND status = 'held'", sale))
 	assert.Equal(t, fmt.Sprint(rushStock), nodes[0].Value("SELECT COUNT(DISTINCT user_id) FROM sale_reservations WHERE sale_id = ?", sale))
 	awaitStock(nodes[1], sale, rushStock, rushStock, true)
 }
@@ -99,7 +100,9 @@ func TestRushOnASale(t *testing.T) {
 		"rollback": func() {
 			key := fmt.Sprint(b.Name, ":v1:sale:", sale)
 			saved := cache.Dump(t.Context(), key).Val()
-			testbed.Until(t, "it is sold out", func() bool { return cache.HGet(t.Context(), key, "allocated").Val() == fmt.Sprint(rushStock) })
+			testbed.Until(t, "it is sold out", func() bool {
+				return cache.HGet(t.Context(), key, "allocated").Val() == fmt.Sprint(rushStock)
+			})
 			require.NoError(t, cache.RestoreReplace(t.Context(), key, 0, saved).Err())
 		},
 	} {

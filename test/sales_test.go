@@ -52,7 +52,8 @@ func awaitStock(n *testbed.Node, sale, total, allocated int, started bool) {
 }
 
 func reservations(b *testbed.Bed, sale int) string {
-	return b.Value("SELECT COALESCE(GROUP_CONCAT(request_id, ' ', user_id, ' ', quantity, ' ', status ORDER BY request_id SEPARATOR ', '), '') FROM sale_reservations WHERE sale_id = ?", sale)
+	return b.Value("SELECT COALESCE(GROUP_CONCAT(request_id, ' ', user_id, ' ', quantity, ' ', status ORDER BY request_id SEPARATOR ', "+
+		"'), '') FROM sale_reservations WHERE sale_id = ?", sale)
 }
 
 func TestSaleFromStartToRestock(t *testing.T) {
@@ -124,7 +125,9 @@ func TestSaleOpensOnTimeAndPollsSendNoSelect(t *testing.T) {
 	b := saleBed(t, "1h", testbed.WithKafka)
 	n := b.Start()
 	b.Exec("INSERT INTO sales VALUES (1, 5, FALSE, NULL, UTC_TIMESTAMP(3) + INTERVAL 1 HOUR)")
-	testbed.Until(t, "the stream has prepared the hash", func() bool { return b.Redis.Client.HGet(t.Context(), b.Name+":v1:sale:1", "total").Val() == "5" })
+	testbed.Until(t, "the stream has prepared the hash", func() bool {
+		return b.Redis.Client.HGet(t.Context(), b.Name+":v1:sale:1", "total").Val() == "5"
+	})
 	opens := time.Now().Add(4 * time.Second).UTC().Truncate(time.Millisecond)
 	b.Exec("UPDATE sales SET total = 7, starts_at = ?", opens.Format("2006-01-02 15:04:05.000"))
 	awaitStock(n, 1, 7, 0, false)
@@ -132,7 +135,8 @@ func TestSaleOpensOnTimeAndPollsSendNoSelect(t *testing.T) {
 	for started := false; !started; polls++ {
 		sent := time.Now()
 		started = gjson.Get(onSale(n, "GET", "1").Body, "started").Bool()
-		require.True(t, started && !time.Now().Before(opens) || !started && sent.Before(opens.Add(time.Millisecond)), "started is %v, %v from the start", started, sent.Sub(opens))
+		require.True(t, started && !time.Now().Before(opens) || !started && sent.Before(opens.Add(time.Millisecond)),
+			"started is %v, %v from the start", started, sent.Sub(opens))
 	}
 	t.Log(polls, "polls")
 	assert.LessOrEqual(t, selects(), 4, "at most the audits that the first frames cause")
@@ -143,7 +147,8 @@ func TestHoldsExpireOnce(t *testing.T) {
 	t.Parallel()
 	b := saleBed(t, "1s", testbed.WithKafka)
 	const stock = 40
-	b.Exec("INSERT INTO sales VALUES (1, ?, TRUE, 1, NULL), (2, 1, TRUE, NULL, NULL); INSERT INTO sale_reservations VALUES (2, 'old', 'u', 1, 'held', UTC_TIMESTAMP())", stock)
+	b.Exec("INSERT INTO sales VALUES (1, ?, TRUE, 1, NULL), (2, 1, TRUE, NULL, NULL); INSERT INTO sale_reservations VALUES (2, 'old', "+
+		"'u', 1, 'held', UTC_TIMESTAMP())", stock)
 	nodes := []*testbed.Node{b.Start(), b.Start("api")}
 	testbed.Until(t, "a sale that no one asks for expires too", func() bool { return reservations(b, 2) == "old u 1 released" })
 	awaitStock(nodes[0], 1, stock, 0, true)
@@ -154,7 +159,8 @@ func TestHoldsExpireOnce(t *testing.T) {
 		if !assert.Equal(t, "201 held", outcome(reply)) || i%4 == 0 {
 			return err
 		}
-		<-time.After(time.Until(gjson.Get(reply.Body, "expires_at").Time()) + time.Duration(i-stock/2)*time.Millisecond) // to race the expiry
+		// To race the expiry.
+		<-time.After(time.Until(gjson.Get(reply.Body, "expires_at").Time()) + time.Duration(i-stock/2)*time.Millisecond)
 		together(t, 1+i%3, func(rival int) error {
 			method, action := []string{"POST", "DELETE"}[rival%2], []string{"/confirm", ""}[rival%2]
 			if got := outcome(onSale(nodes[rival%2], method, "1/reservations/"+key+action)); rival == 0 {
@@ -173,7 +179,8 @@ func TestHoldsExpireOnce(t *testing.T) {
 		}
 	}
 	awaitStock(nodes[0], 1, stock, kept, true)
-	assert.InDelta(t, 1+stock-kept, nodes[0].Metric(`freshet_sale_settled_total{status="released"}`)+nodes[1].Metric(`freshet_sale_settled_total{status="released"}`), 0)
+	assert.InDelta(t, 1+stock-kept, nodes[0].Metric(`freshet_sale_settled_total{status="released"}`)+
+		nodes[1].Metric(`freshet_sale_settled_total{status="released"}`), 0)
 	assert.Equal(t, "201 held", buy(nodes[1], 1, "again", "k0", 1), "the user's limit is free again")
 }
 
@@ -183,8 +190,10 @@ func TestSaleRequestsThatAreRefused(t *testing.T) {
 	n := b.Start()
 	awaitStock(n, 1, 100, 0, true)
 	for _, body := range []string{
-		``, `[]`, `{"user_id":"u"}`, `{"quantity":1}`, `{"user_id":7,"quantity":1}`, `{"user_id":"u","quantity":0}`, `{"user_id":"u","quantity":-1}`,
-		`{"user_id":"u","quantity":1.5}`, `{"user_id":"u","quantity":"1"}`, `{"user_id":"u","quantity":4294967296}`, `{"user_id":"u","quantity":1,"price":0}`,
+		``, `[]`, `{"user_id":"u"}`, `{"quantity":1}`, `{"user_id":7,"quantity":1}`, `{"user_id":"u","quantity":0}`,
+		`{"user_id":"u","quantity":-1}`,
+		`{"user_id":"u","quantity":1.5}`, `{"user_id":"u","quantity":"1"}`, `{"user_id":"u","quantity":4294967296}`,
+		`{"user_id":"u","quantity":1,"price":0}`,
 		`{"user_id":"u ","quantity":1}`, `{"user_id":"u\u0000","quantity":1}`, `{"user_id":"` + strings.Repeat("é", 65) + `","quantity":1}`,
 	} {
 		reply, err := n.Try("POST", n.API+"/v1/sales/1/reservations", body, "Idempotency-Key", "k")
@@ -195,8 +204,10 @@ func TestSaleRequestsThatAreRefused(t *testing.T) {
 		assert.Equal(t, "400", buy(n, 1, key, "u", 1), key)
 	}
 	for route, want := range map[string]string{
-		"GET x": "400", "GET -1": "400", "GET 18446744073709551615": "404", "POST 1": "405", "GET 1/reservations": "405", "PUT 1/reservations/k": "405",
-		"GET 1/reservations/k/confirm": "405", "GET 1/reservations/a%20": "400", "GET 1/other": "404", "POST 1/reservations/k/cancel": "404",
+		"GET x": "400", "GET -1": "400", "GET 18446744073709551615": "404", "POST 1": "405", "GET 1/reservations": "405",
+		"PUT 1/reservations/k":         "405",
+		"GET 1/reservations/k/confirm": "405", "GET 1/reservations/a%20": "400", "GET 1/other": "404",
+		"POST 1/reservations/k/cancel": "404",
 	} {
 		method, path, _ := strings.Cut(route, " ")
 		assert.Equal(t, want, outcome(onSale(n, method, path)), route)
@@ -221,7 +232,8 @@ func TestSaleRequestsThatAreRefused(t *testing.T) {
 
 func TestSaleTablesThatWouldMixUpKeys(t *testing.T) {
 	b := saleBed(t, "1h")
-	b.Exec("INSERT INTO sales VALUES (1, 100, TRUE, 1, NULL); ALTER TABLE sale_reservations MODIFY request_id VARCHAR(64) COLLATE utf8mb4_general_ci NOT NULL")
+	b.Exec("INSERT INTO sales VALUES (1, 100, TRUE, 1, NULL); " +
+		"ALTER TABLE sale_reservations MODIFY request_id VARCHAR(64) COLLATE utf8mb4_general_ci NOT NULL")
 	stdout, _, status := b.Run("check")
 	assert.Equal(t, 1, status)
 	assert.Contains(t, stdout, "COLLATE utf8mb4_bin")

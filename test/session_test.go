@@ -21,7 +21,8 @@ func TestNoSettingChangesAnAnswer(t *testing.T) {
 	const query = `SELECT id, flag, id / 3 third, DATE_FORMAT(day, '%M %W') words, WEEK(day) week, CONCAT(code, "|") padded, at,
 		'ß' = 'ss' same, CONVERT('ß' USING utf8mb4) = 'ss' converted, 'a.b' REGEXP 'a .b' matches, 0 || 1 either
 		FROM t WHERE k = :key ORDER BY id`
-	b.Settings["views"] = fmt.Sprintf("{list: {kind: list, table: t, key: k, order_by: id}, query: {kind: query, sql: %q, depends_on: {t: k}}}", query)
+	b.Settings["views"] = fmt.Sprintf("{list: {kind: list, table: t, key: k, order_by: id}, query: {kind: query, sql: %q, depends_on: "+
+		"{t: k}}}", query)
 	runs := 0
 	answers := func(parameters string) (all []string) {
 		runs++

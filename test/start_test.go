@@ -42,7 +42,8 @@ func TestQuickStart(t *testing.T) {
 			switch {
 			case strings.HasPrefix(line, "go install ./cmd/freshet"): // which b.Binary stands for
 			case strings.HasPrefix(line, "export "):
-				exports += strings.NewReplacer("user:password@tcp(127.0.0.1:3306)/library", b.DSN(b.MySQL.Addr), "redis://127.0.0.1:6379", b.Redis.URL()).Replace(line)
+				exports += strings.NewReplacer("user:password@tcp(127.0.0.1:3306)/library", b.DSN(b.MySQL.Addr), "redis://127.0.0.1:6379",
+					b.Redis.URL()).Replace(line)
 			case strings.HasPrefix(line, "freshet run"):
 				draft := readFile(t, filepath.Join(folder, "freshet.yaml"))
 				require.NotContains(t, draft, testbed.Password)
@@ -107,17 +108,22 @@ func TestInitProposesViewsFromIndexesAndForeignKeys(t *testing.T) {
 func TestInitTakesAnyNames(t *testing.T) {
 	t.Parallel()
 	b, random := testbed.New(t), testbed.Random(t, 1)
-	pieces := []string{"a", "7", ".", " ", "#", ": ", "${X}", "$", "`", "'", `"`, "\n", "é", "表", "-", "[", ",", "{", "*", "null", "~", "\u2028", "\u00a0", "?", "\\", "%s"}
+	pieces := []string{
+		"a", "7", ".", " ", "#", ": ", "${X}", "$", "`", "'", `"`, "\n", "é", "表", "-", "[", ",", "{", "*", "null", "~", "\u2028", "\u00a0",
+		"?", "\\", "%s",
+	}
 	name := func(last any) string {
 		return pieces[random.IntN(len(pieces))] + pieces[random.IntN(len(pieces))] + pieces[random.IntN(len(pieces))] + fmt.Sprint(last)
 	}
 	const tables = 20
 	for i := range tables {
 		key, table := column.Quote(name("k")), column.Quote(name(string(rune('一'+i))))
-		b.Exec("CREATE TABLE " + table + " (" + key + " INT PRIMARY KEY, " + column.Quote(name("v")) + " INT, " + column.Quote(name("secret")) + " INT)")
+		b.Exec("CREATE TABLE " + table + " (" + key + " INT PRIMARY KEY, " + column.Quote(name("v")) + " INT, " +
+			column.Quote(name("secret")) + " INT)")
 		b.Exec("INSERT INTO " + table + " VALUES (1, 2, 3)")
 	}
-	b.Exec("CREATE TABLE `true` (`123` INT PRIMARY KEY, v INT, api_key INT); INSERT INTO `true` VALUES (1, 2, 3); CREATE TABLE floats (k FLOAT PRIMARY KEY)")
+	b.Exec("CREATE TABLE `true` (`123` INT PRIMARY KEY, v INT, api_key INT); INSERT INTO `true` VALUES (1, 2, 3); " +
+		"CREATE TABLE floats (k FLOAT PRIMARY KEY)")
 	text, cfg := draft(t, b)
 	require.Len(t, cfg.Views, tables+1, text)
 	assert.Contains(t, text, "cannot be a key")

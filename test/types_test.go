@@ -89,15 +89,24 @@ var typeCases = []typeCase{
 	{column: "VARBINARY(300)", values: "0xCAFE00 | '' | REPEAT(0xFF, 300)"},
 	{column: "TINYBLOB", values: "0x00 | ''"},
 	{column: "LONGBLOB", values: "REPEAT(0xFF00, 40000)"},
-	{column: "DATE", values: "'2027-01-02' | '0000-00-00' | '2030-00-09' | '2030-02-31' | '0001-01-01' | '9999-12-31'", shows: `"2027-01-02"`},
+	{
+		column: "DATE", values: "'2027-01-02' | '0000-00-00' | '2030-00-09' | '2030-02-31' | '0001-01-01' | '9999-12-31'",
+		shows: `"2027-01-02"`,
+	},
 	{column: "TIME", values: "'-838:59:59' | '100:00:00' | '00:00:00'"},
 	{column: "TIME(1)", values: "'-00:00:00.5' | '-838:59:59' | '100:00:00' | '00:00:00' | '-01:02:03.5'", shows: `"-00:00:00.5"`},
 	{column: "TIME(3)", values: "'-00:00:00.5' | '-838:59:59' | '100:00:00' | '00:00:00' | '-00:00:01.001'"},
 	{column: "TIME(6)", values: "'-00:00:00.5' | '-838:59:59' | '100:00:00' | '00:00:00' | '-00:00:00.000001'"},
-	{column: "DATETIME(3)", values: "'2027-01-02 10:00:00.12' | '0000-00-00' | '2030-00-09' | '2030-02-31' | '0001-01-01'", shows: `"2027-01-02T10:00:00.120"`},
+	{
+		column: "DATETIME(3)", values: "'2027-01-02 10:00:00.12' | '0000-00-00' | '2030-00-09' | '2030-02-31' | '0001-01-01'",
+		shows: `"2027-01-02T10:00:00.120"`,
+	},
 	{column: "DATETIME", values: "'2030-11-03 05:30:00' | '2030-11-03 06:30:00' | '9999-12-31 23:59:59' | '1969-12-31 23:59:59'"},
 	{column: "DATETIME(6)", values: "'0000-00-00 00:00:00.000001' | '1000-01-01 00:00:00.999999'"},
-	{column: "TIMESTAMP NULL", values: "'2030-11-03 05:30:00' | '2030-11-03 06:30:00' | 0 | '1970-01-01 00:00:01'", shows: `"2030-11-03T05:30:00Z"`},
+	{
+		column: "TIMESTAMP NULL", values: "'2030-11-03 05:30:00' | '2030-11-03 06:30:00' | 0 | '1970-01-01 00:00:01'",
+		shows: `"2030-11-03T05:30:00Z"`,
+	},
 	{column: "TIMESTAMP(6) NULL", values: "0 | '2038-01-19 03:14:07.999999'", shows: `"0000-00-00T00:00:00.000000Z"`},
 	{column: "CHAR(10)", values: "'a  ' | '' | ' a' | 'é😀'", shows: `"a"`},
 	{column: "CHAR(255)", values: "REPEAT('😀', 255)"},
@@ -114,17 +123,32 @@ var typeCases = []typeCase{
 	{column: "VARCHAR(9) CHARSET utf8mb3", values: "'é缓'"},
 	{column: "VARCHAR(9) CHARSET gb18030", values: "'缓😀'", where: onMySQL},
 	{column: "VARCHAR(9) CHARSET cp1250", values: "_binary X'81'", inexact: true},
-	{column: "JSON", values: `'{"zz":2.0,"aaa":"<&>","b":9007199254740993}' | JSON_OBJECT('p', 4.50, 'd', DATE '2030-01-02')`, where: onMySQL, shows: `{"b":9007199254740993,"zz":2.0,"aaa":"<&>"}`},
-	{column: "JSON", values: `'null' | '"é\\u2028\\u0000"' | '[]' | '{}' | '[1e300, -0.0, 18446744073709551615, true]' | '{ "a" : [1, {"b": null}] }'`},
-	{column: "JSON", values: `JSON_ARRAY(TIME '-01:02:03.5', TIMESTAMP '2030-01-02 03:04:05', CAST(0 AS TIME), 0.0, -1.10, CAST('2030-01-02' AS DATETIME(3)))`},
+	{
+		column: "JSON", values: `'{"zz":2.0,"aaa":"<&>","b":9007199254740993}' | JSON_OBJECT('p', 4.50, 'd', DATE '2030-01-02')`,
+		where: onMySQL, shows: `{"b":9007199254740993,"zz":2.0,"aaa":"<&>"}`,
+	},
+	{
+		column: "JSON", values: `'null' | '"é\\u2028\\u0000"' | '[]' | '{}' | '[1e300, -0.0, 18446744073709551615, true]' |` +
+			` '{ "a" : [1, {"b": null}] }'`,
+	},
+	{
+		column: "JSON", values: `JSON_ARRAY(TIME '-01:02:03.5', TIMESTAMP '2030-01-02 03:04:05', CAST(0 AS TIME), 0.0, -1.10, ` +
+			`CAST('2030-01-02' AS DATETIME(3)))`,
+	},
 	{column: "JSON", values: `JSON_ARRAY(REPEAT('x', 70000), JSON_OBJECT('', 1))`},
 	{column: "JSON", values: `JSON_ARRAY(CAST(REPEAT('x', 100) AS BINARY)) | JSON_ARRAY(b'101')`, where: onMySQL, inexact: true},
 	{column: "JSON", values: `'{"b": 1, "a": 2.50}'`, where: onMariaDB, shows: `{"b":1,"a":2.50}`},
 	{column: "POINT", values: "POINT(1, 2)"},
 	{column: "GEOMETRY", values: "ST_GeomFromText('POLYGON((0 0,1 0,1 1,0 0))') | ST_GeomFromText('POINT(1 2)', 4326)"},
 	{column: "VECTOR(3)", values: "STRING_TO_VECTOR('[1,2,3]')", where: onMySQL9},
-	{column: "UUID", values: "'11111111-2222-4333-8444-555555555500' | '01890a5d-ac96-774b-bcce-b302099a8057' | '00000000-0000-0000-0000-000000000000'", where: onMariaDB, shows: `"11111111-2222-4333-8444-555555555500"`},
-	{column: "INET6", values: "'2001:db8::' | '::' | '::1' | '::ffff:1.2.3.4' | '::1.2.3.4' | '1:0:2:3:4:5:6:7' | '1:0:0:2:0:0:0:3' | '1:2:3:4:5:6:7:8'", where: onMariaDB, shows: `"2001:db8::"`},
+	{
+		column: "UUID", values: "'11111111-2222-4333-8444-555555555500' | '01890a5d-ac96-774b-bcce-b302099a8057' | " +
+			"'00000000-0000-0000-0000-000000000000'", where: onMariaDB, shows: `"11111111-2222-4333-8444-555555555500"`,
+	},
+	{
+		column: "INET6", values: "'2001:db8::' | '::' | '::1' | '::ffff:1.2.3.4' | '::1.2.3.4' | '1:0:2:3:4:5:6:7' | '1:0:0:2:0:0:0:3' " +
+			"| '1:2:3:4:5:6:7:8'", where: onMariaDB, shows: `"2001:db8::"`,
+	},
 	{column: "INET4", values: "'10.0.0.0' | '0.0.0.0'", where: onMariaDB},
 	{column: "TEXT COMPRESSED", values: "REPEAT('z', 500) | 'short'", where: onMariaDB, inexact: true},
 	{column: "VARCHAR(500) COMPRESSED", values: "REPEAT('z', 500)", where: onMariaDB, inexact: true},
@@ -144,9 +168,11 @@ func TestColumnTypes(t *testing.T) {
 	for _, c := range typeCases {
 		if i := len(cases); c.where.applies() {
 			// YEAR takes a signedness bit, and on 9.x a VECTOR shifts the collations, of the columns after it.
-			b.Exec(fmt.Sprintf("CREATE TABLE x%d (id INT PRIMARY KEY, k INT, y YEAR, c %s, s INT DEFAULT -7, l VARCHAR(2) CHARSET latin1 DEFAULT 'é', KEY (k))", i, c.column))
+			b.Exec(fmt.Sprintf("CREATE TABLE x%d (id INT PRIMARY KEY, k INT, y YEAR, c %s, s INT DEFAULT -7, "+
+				"l VARCHAR(2) CHARSET latin1 DEFAULT 'é', KEY (k))", i, c.column))
 			cases = append(cases, c)
-			views = append(views, fmt.Sprintf("hot%d: {kind: list, table: x%[1]d, key: k, order_by: id}, cold%[1]d: {kind: list, table: x%[1]d, key: k, order_by: id}", i))
+			views = append(views, fmt.Sprintf("hot%d: {kind: list, table: x%[1]d, key: k, order_by: id}, cold%[1]d: {kind: list, table: "+
+				"x%[1]d, key: k, order_by: id}", i))
 		}
 	}
 	b.Settings["views"] = "{" + strings.Join(views, ", ") + "}"

@@ -16,7 +16,8 @@ func checkCommand(shared *options) *cobra.Command {
 		Example: "  freshet check\n  freshet check -c shop.yaml --json",
 		RunE: shared.withClients(func(command *cobra.Command, _ []string, freshet *service.Service) error {
 			findings := freshet.Check(command.Context())
-			return judged(report(command, map[string]any{"findings": findings}, func(out io.Writer) { printFindings(out, findings) }), len(findings) > 0)
+			return judged(report(command, map[string]any{"findings": findings}, func(out io.Writer) { printFindings(out, findings) }),
+				len(findings) > 0)
 		}),
 	})
 }

@@ -29,7 +29,8 @@ func deadLettersCommand(shared *options) *cobra.Command {
 					id = int64(number)
 				}
 				err := freshet.WithReplayer(command.Context(), nil, func(replayer projector.Replayer) error {
-					return replayer.DeadLetters(command.Context(), id, func(letter projector.DeadLetter) error { return each(command, replayer, letter) })
+					return replayer.DeadLetters(command.Context(), id,
+						func(letter projector.DeadLetter) error { return each(command, replayer, letter) })
 				})
 				if err != nil || done == nil {
 					return err
@@ -73,7 +74,8 @@ func printLetters(out io.Writer, letters ...projector.DeadLetter) {
 		fmt.Fprintln(out, "There are no dead letters.")
 	}
 	for _, letter := range letters {
-		fmt.Fprintf(out, "%d  %s  shard %d, offset %d: %s\n", letter.ID, letter.Time.Format(time.RFC3339), letter.Shard, letter.Offset, letter.Reason)
+		fmt.Fprintf(out, "%d  %s  shard %d, offset %d: %s\n", letter.ID, letter.Time.Format(time.RFC3339), letter.Shard, letter.Offset,
+			letter.Reason)
 		if letter.Frame != "" {
 			fmt.Fprintln(out, letter.Frame)
 		}

@@ -14,7 +14,9 @@ import (
 func explainCommand(shared *options) *cobra.Command {
 	return reporting(&cobra.Command{
 		Use: "explain VIEW KEY", Short: "Show a key's entry beside MySQL's rows, and whether it would be served", Args: cobra.ExactArgs(2),
-		Example:           "  freshet explain orders 7\n  freshet explain contracts.name Acme   # a lookup\n  freshet explain -- balances -1",
+		Example: "  freshet explain orders 7\n" +
+			"  freshet explain contracts.name Acme   # a lookup\n" +
+			"  freshet explain -- balances -1",
 		ValidArgsFunction: shared.completeView,
 		RunE: shared.withService(func(command *cobra.Command, args []string, freshet *service.Service) error {
 			found, err := freshet.Explain(command.Context(), args[0], args[1])

@@ -23,9 +23,12 @@ func initCommand() *cobra.Command {
 			"  freshet init --dsn 'root@tcp(127.0.0.1:3306)/library' loans members",
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, tables []string) error {
-			cfg, err := config.ForServers(cmp.Or(dsn, os.Getenv(starter.DSNVariable)), cmp.Or(redisURL, os.Getenv(starter.RedisVariable), "redis://127.0.0.1:6379"))
+			cfg, err := config.ForServers(cmp.Or(dsn, os.Getenv(starter.DSNVariable)),
+				cmp.Or(redisURL, os.Getenv(starter.RedisVariable), "redis://127.0.0.1:6379"))
 			if err != nil {
-				return usageError{fmt.Errorf("%w; give the database with --dsn or in MYSQL_DSN, and Redis with --redis or in REDIS_URL", err)}
+				return usageError{
+					fmt.Errorf("%w; give the database with --dsn or in MYSQL_DSN, and Redis with --redis or in REDIS_URL", err),
+				}
 			}
 			draft, err := starter.New(command.Context(), cfg, tables)
 			if err != nil {
@@ -35,7 +38,8 @@ func initCommand() *cobra.Command {
 				return err
 			}
 			if draft.AllSecret() {
-				return errors.New("every table looks as if it holds credentials, so every view is commented out; uncomment those that you want")
+				return errors.New("every table looks as if it holds credentials, so every view is commented out; " +
+					"uncomment those that you want")
 			}
 			printNextSteps(command.ErrOrStderr(), draft)
 			return nil

@@ -26,7 +26,9 @@ func invalidateCommand(shared *options) *cobra.Command {
 				return err
 			}
 			freshet.Store.AwaitDrops()
-			return report(command, map[string]any{"view": args[0], "key": key}, func(out io.Writer) { fmt.Fprintf(out, "Dropped %s of %s.\n", dropped, args[0]) })
+			return report(command, map[string]any{"view": args[0], "key": key}, func(out io.Writer) {
+				fmt.Fprintf(out, "Dropped %s of %s.\n", dropped, args[0])
+			})
 		}),
 	})
 }

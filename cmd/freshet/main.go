@@ -51,7 +51,8 @@ func main() {
 func newRoot(shared *options) *cobra.Command {
 	root := &cobra.Command{
 		Use: "freshet", Version: version, SilenceErrors: true, SilenceUsage: true,
-		Long:    "Freshet keeps a Redis cache true to MySQL.\n\nThe exit status is 0 for success, 1 for a failure or findings, and 2 for bad usage or configuration.",
+		Long: "Freshet keeps a Redis cache true to MySQL.\n\nThe exit status is 0 for success, 1 for a failure or findings, " +
+			"and 2 for bad usage or configuration.",
 		Example: "  export MYSQL_DSN='user:password@tcp(127.0.0.1:3306)/library'\n  freshet init > freshet.yaml\n  freshet run",
 	}
 	shared.addTo(root)

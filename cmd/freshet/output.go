@@ -43,7 +43,8 @@ func newBar(total int64, unit string) (advance func(int), finish func()) {
 	if !term.IsTerminal(int(os.Stderr.Fd())) {
 		return func(int) {}, func() {}
 	}
-	bar := progressbar.NewOptions64(total, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowCount(), progressbar.OptionShowIts(),
+	bar := progressbar.NewOptions64(total, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowCount(),
+		progressbar.OptionShowIts(),
 		progressbar.OptionSetItsString(unit), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 	return func(done int) { _ = bar.Add(done) }, func() { _ = bar.Finish() }
 }

@@ -26,7 +26,8 @@ func replayCommand(shared *options) *cobra.Command {
 			return restore(command, freshet)
 		}),
 	}
-	command.Flags().StringVar(&from, "from", "", "drop every key touched since this `TIME`, for this long, or since this offset of each shard")
+	command.Flags().StringVar(&from, "from", "",
+		"drop every key touched since this `TIME`, for this long, or since this offset of each shard")
 	return reporting(command)
 }
 
@@ -41,11 +42,13 @@ func restore(command *cobra.Command, freshet *service.Service) error {
 		result, err = replayer.Restore(command.Context(), timeline)
 		return err
 	})
-	if finish(); err != nil {
+	finish()
+	if err != nil {
 		return err
 	}
 	return report(command, result, func(out io.Writer) {
-		fmt.Fprintf(out, "Installed %d entries from the snapshot of %s, and skipped %d.\n", result.Entries, result.TakenAt.Format(time.RFC3339), result.Skipped)
+		fmt.Fprintf(out, "Installed %d entries from the snapshot of %s, and skipped %d.\n", result.Entries,
+			result.TakenAt.Format(time.RFC3339), result.Skipped)
 		if !result.CaughtUp {
 			fmt.Fprintln(out, "No projector is running. The frames after the snapshot are applied once one is.")
 		}
@@ -56,7 +59,8 @@ func dropSince(command *cobra.Command, freshet *service.Service, from string) er
 	var at time.Time
 	offset, err := strconv.ParseUint(from, 10, 63)
 	if err != nil {
-		if at, err = parseTime(from, -1); err != nil {
+		at, err = parseTime(from, -1)
+		if err != nil {
 			return usageError{errors.New("--from takes a time such as 2027-01-02T10:00:00Z, a duration such as 30m, or an offset")}
 		}
 	}
@@ -66,7 +70,8 @@ func dropSince(command *cobra.Command, freshet *service.Service, from string) er
 		result, err = replayer.DropSince(command.Context(), at, int64(offset))
 		return err
 	})
-	if finish(); err != nil {
+	finish()
+	if err != nil {
 		return err
 	}
 	return reportDropped(command, result)

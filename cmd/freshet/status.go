@@ -17,7 +17,8 @@ import (
 func statusCommand(shared *options) *cobra.Command {
 	return reporting(&cobra.Command{
 		Use: "status", Short: "Show the roles, lag, hit rate and last repair, and anything wrong", Args: cobra.NoArgs,
-		Long:    "Show every process of the deployment, each shard's lag, the hit rate and the last repair.\nAnything wrong comes with its fix, and makes the exit status 1.",
+		Long: "Show every process of the deployment, each shard's lag, " +
+			"the hit rate and the last repair.\nAnything wrong comes with its fix, and makes the exit status 1.",
 		Example: "  freshet status\n  freshet status --json | jq .hit_rate",
 		RunE: shared.withClients(func(command *cobra.Command, _ []string, freshet *service.Service) error {
 			_ = freshet.Owner.Verify(command.Context()) // Redis is then barred, and the status gives the reason
@@ -78,7 +79,8 @@ func printFigures(out io.Writer, s *status.Status) {
 	}
 	repaired := "none yet"
 	if pass := s.LastRepair; pass != nil {
-		repaired = fmt.Sprintf("%v ago: checked %d, drifted %d, repaired %d", ago(pass.FinishedAt), pass.Checked, pass.Drifted, pass.Repaired)
+		repaired = fmt.Sprintf("%v ago: checked %d, drifted %d, repaired %d", ago(pass.FinishedAt), pass.Checked, pass.Drifted,
+			pass.Repaired)
 	}
 	fmt.Fprintf(out, "last repair\t%s\n", repaired)
 	if count := s.Totals["dead_letters"]; count > 0 {

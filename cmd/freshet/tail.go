@@ -41,7 +41,8 @@ func printEvent(out io.Writer, e tail.Event) {
 	if e.Key != nil {
 		line += fmt.Sprintf(" %q", *e.Key)
 	}
-	switch line += "  " + e.Kind; {
+	line += "  " + e.Kind
+	switch {
 	case e.Kind == tail.Skipped:
 		line += ": some changes were unreadable, or came faster than they were shown"
 	case e.Before != nil && e.After != nil:

@@ -85,13 +85,15 @@ func warmCommand(shared *options) *cobra.Command {
 		RunE: shared.withService(func(command *cobra.Command, _ []string, freshet *service.Service) (err error) {
 			var until time.Time
 			if peakEnd != "" {
-				if until, err = parseTime(peakEnd, 1); err != nil || until.Before(time.Now()) {
+				until, err = parseTime(peakEnd, 1)
+				if err != nil || until.Before(time.Now()) {
 					return usageError{errors.New("--until takes a time to come, such as 2027-11-12T02:00:00Z or 6h")}
 				}
 			}
-			return flags.move(command, freshet, "Went over %d keys, and loaded %d rows.\n", func(walker *repair.Walker) (repair.Moved, error) {
-				return walker.Warm(command.Context(), flags.view, until)
-			})
+			return flags.move(command, freshet, "Went over %d keys, and loaded %d rows.\n",
+				func(walker *repair.Walker) (repair.Moved, error) {
+					return walker.Warm(command.Context(), flags.view, until)
+				})
 		}),
 	}
 	command.Flags().StringVar(&peakEnd, "until", "", "keep the entries from expiring before this `TIME`, or for this long")
@@ -105,14 +107,17 @@ func snapshotCommand(shared *options) *cobra.Command {
 		Use: "snapshot", Short: "Write an entry for every key in MySQL to Kafka", Args: cobra.NoArgs,
 		Example: "  freshet snapshot --rate 200000",
 		RunE: shared.withKafka(func(command *cobra.Command, _ []string, freshet *service.Service) error {
-			return flags.move(command, freshet, "The snapshot holds %d keys and %d rows.\n", func(walker *repair.Walker) (repair.Moved, error) {
-				return walker.Snapshot(command.Context(), freshet.Kafka)
-			})
+			return flags.move(command, freshet, "The snapshot holds %d keys and %d rows.\n",
+				func(walker *repair.Walker) (repair.Moved, error) {
+					return walker.Snapshot(command.Context(), freshet.Kafka)
+				})
 		}),
 	})
 }
 
-func (f *walkFlags) move(command *cobra.Command, freshet *service.Service, words string, use func(*repair.Walker) (repair.Moved, error)) error {
+func (f *walkFlags) move(
+	command *cobra.Command, freshet *service.Service, words string, use func(*repair.Walker) (repair.Moved, error),
+) error {
 	var moved repair.Moved
 	if err := f.walk(command, freshet, -1, func(walker *repair.Walker) (err error) { moved, err = use(walker); return err }); err != nil {
 		return err

@@ -11,15 +11,15 @@ import (
 	"freshet/internal/redisconn"
 )
 
-// Wish is what a buyer asks for a key.
-type Wish string
+// Action is what a buyer asks for a key.
+type Action string
 
-// The wishes.
+// The actions.
 const (
-	Buy     Wish = "buy"
-	Look    Wish = "look"
-	Confirm Wish = "confirm"
-	Release Wish = "release"
+	Buy     Action = "buy"
+	Look    Action = "look"
+	Confirm Action = "confirm"
+	Release Action = "release"
 )
 
 // Status is where a key stands. Only the first four belong to a reservation, and MySQL has the last three of those.
@@ -58,7 +58,8 @@ func (r Reservation) text() string {
 	if r.Status == Unknown {
 		return ""
 	}
-	return string(r.Status) + " " + strconv.FormatInt(r.Quantity, 10) + " " + strconv.FormatInt(max(0, r.ExpiresAt.UnixMilli()), 10) + " " + r.User
+	return string(r.Status) + " " + strconv.FormatInt(r.Quantity, 10) + " " + strconv.FormatInt(max(0, r.ExpiresAt.UnixMilli()), 10) + " " +
+		r.User
 }
 
 func parseReservation(key, text string) Reservation {
@@ -71,9 +72,9 @@ func parseReservation(key, text string) Reservation {
 	return Reservation{key, fields[3], quantity, Status(fields[0]), time.UnixMilli(expiresAt).UTC()}
 }
 
-// Request is a wish with, for Buy, the reservation that it asks for.
+// Request is an action with, for Buy, the reservation that it asks for.
 type Request struct {
-	Wish Wish
+	Action Action
 	Reservation
 	// SentQuoted is the key as the buyer wrote it, if that was in quotes.
 	SentQuoted string
@@ -136,7 +137,7 @@ func (s *Store) ServeSale(ctx context.Context, id uint64, caller Caller, request
 	args = append(args, caller.Build, caller.Winners, caller.LeastTrustLeft.Milliseconds())
 	for i := range requests {
 		r := &requests[i]
-		args = append(args, (*string)(&r.Wish), &r.Key, r.quotedKey(), r.SentQuoted != "", &r.User, &r.Quantity)
+		args = append(args, (*string)(&r.Action), &r.Key, r.quotedKey(), r.SentQuoted != "", &r.User, &r.Quantity)
 	}
 	ctx, cancel := context.WithTimeout(ctx, redisconn.CallTimeout)
 	defer cancel()

@@ -67,8 +67,8 @@ func (s *Store) SettleSale(ctx context.Context, id uint64, turn *Turn, news Sett
 	turn.last = next
 	backlog := Backlog{Ledger: reply[0].(string), Done: reply[1].(int64)}
 	for pair := range slices.Chunk(reply[2].([]any), 2) {
-		wish, key, _ := strings.Cut(pair[0].(string), " ")
-		backlog.Queue = append(backlog.Queue, Request{Wish: Wish(wish), Reservation: parseReservation(key, pair[1].(string))})
+		action, key, _ := strings.Cut(pair[0].(string), " ")
+		backlog.Queue = append(backlog.Queue, Request{Action: Action(action), Reservation: parseReservation(key, pair[1].(string))})
 	}
 	return backlog, nil
 }

@@ -48,7 +48,8 @@ func (a Admin) private(next http.HandlerFunc) http.Handler {
 		if len(guard.Tokens) > 0 || guard.Auth == "none" || isLocal(r) {
 			next(w, r)
 		} else {
-			http.Error(w, "rows are shown only on this machine, at localhost; set admin.tokens to see them from elsewhere", http.StatusForbidden)
+			http.Error(w, "rows are shown only on this machine, at localhost; set admin.tokens to see them from elsewhere",
+				http.StatusForbidden)
 		}
 	}))
 }

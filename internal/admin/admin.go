@@ -66,8 +66,9 @@ func (a Admin) Serve(ctx context.Context, address net.Listener) error {
 	routes.Handle("GET /tail", a.private(a.tail))
 
 	server := &http.Server{
-		Handler: confined(routes), ReadTimeout: 5 * time.Second, WriteTimeout: writeTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
-		ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
+		Handler: confined(routes), ReadTimeout: 5 * time.Second, WriteTimeout: writeTimeout, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: 32 << 10,
+		ErrorLog:       slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(address); ctx.Err() == nil {

@@ -53,12 +53,16 @@ func TailOf(ctx context.Context, cfg *config.Config, name string, key *string, s
 	}
 	response, err := (&http.Client{Transport: &http.Transport{TLSClientConfig: pinned(cfg.Admin.TLS)}}).Do(request)
 	if err != nil {
-		return &health.Problem{Cause: "without Kafka, changes come from the admin listener: " + errors.Unwrap(err).Error(), Fix: "run this where `freshet run` is running"}
+		return &health.Problem{
+			Cause: "without Kafka, changes come from the admin listener: " + errors.Unwrap(err).Error(),
+			Fix:   "run this where `freshet run` is running",
+		}
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 4096))
-		if err = errors.New(strings.TrimSpace(string(text))); response.StatusCode == http.StatusBadRequest {
+		err = errors.New(strings.TrimSpace(string(text)))
+		if response.StatusCode == http.StatusBadRequest {
 			return view.AsBadValue(err)
 		}
 		return err

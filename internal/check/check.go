@@ -63,7 +63,8 @@ func slowTables(subject string, v *view.View) (findings []Finding) {
 	for _, trigger := range v.Triggers {
 		if trigger.Undecodable {
 			findings = append(findings, Finding{
-				Subject: subject, Cause: fmt.Sprintf("table %s has times in MariaDB 5.3's format, so each write empties the view", trigger.Table),
+				Subject: subject, Cause: fmt.Sprintf("table %s has times in MariaDB 5.3's format, so each write empties the view",
+					trigger.Table),
 				Fix: "ALTER TABLE " + trigger.Table.SQL() + " FORCE",
 			})
 		}
@@ -86,7 +87,8 @@ func missingIndex(subject string, table *source.Table, wanted []*column.Column) 
 		names, parts = append(names, c.Name), append(parts, part)
 	}
 	return Finding{
-		Subject: subject, Cause: fmt.Sprintf("table %s has no index that begins with (%s), so loads are slow", table.Name, strings.Join(names, ", ")),
+		Subject: subject, Cause: fmt.Sprintf("table %s has no index that begins with (%s), so loads are slow", table.Name,
+			strings.Join(names, ", ")),
 		Fix: "ALTER TABLE " + table.Name.SQL() + " ADD INDEX (" + strings.Join(parts, ", ") + ")",
 	}
 }

@@ -29,7 +29,8 @@ const (
 
 // These collations weigh each character alone. The others can weigh neighbours together (Czech ch).
 var perCharacter = regexp.MustCompile(
-	`^(utf8mb4_0900_a[is]_c[is]|latin1_\w+|[a-z0-9]+_(0900_bin|(nopad_)?bin|(general|unicode|unicode_520|japanese|korean)(_nopad)?_ci)|(gbk|gb2312)_chinese_ci)$`)
+	`^(utf8mb4_0900_a[is]_c[is]|latin1_\w+|[a-z0-9]+_(0900_bin|(nopad_)?bin|(general|unicode|unicode_520|japanese|` +
+		`korean)(_nopad)?_ci)|(gbk|gb2312)_chinese_ci)$`)
 
 // Under these, the servers' weight strings disagree with their own comparisons.
 var erratic = regexp.MustCompile(`^(big5|gb18030)_chinese_|^tis620_thai_|_czech_cs$|_nopad_ai_cs$`)
@@ -128,7 +129,8 @@ func (c *Collation) appendWeights(dst []byte, w weights) []byte {
 			continue
 		}
 		for _, b := range weight {
-			if dst = append(dst, b); b == 0 {
+			dst = append(dst, b)
+			if b == 0 {
 				dst = append(dst, 0xff)
 			}
 		}

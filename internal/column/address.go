@@ -27,7 +27,8 @@ func (c *Column) printAddress(stored string) (string, error) {
 	gapStart, gapLength, run := 0, 0, 0
 	for i := range groups {
 		groups[i] = strconv.FormatUint(uint64(binary.BigEndian.Uint16(raw[2*i:])), 16)
-		if run++; groups[i] != "0" {
+		run++
+		if groups[i] != "0" {
 			run = 0
 		}
 		if run > gapLength {

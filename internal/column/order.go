@@ -99,7 +99,10 @@ func (o Order) appendKey(ctx context.Context, dst []byte, operands []nullable) (
 	for i, c := range o {
 		if !operands[i].present {
 			dst = append(dst, '-')
-		} else if dst, err = c.AppendOrder(ctx, dst, operands[i].Operand); err != nil {
+			continue
+		}
+		dst, err = c.AppendOrder(ctx, dst, operands[i].Operand)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -126,7 +129,8 @@ func (o Order) ReadKey(ctx context.Context, key string) ([]*Operand, error) {
 	operands, values := make([]*Operand, len(o)), make([]nullable, len(o))
 	for i, c := range o {
 		var isNull bool
-		if rank, isNull = strings.CutPrefix(rank, "-"); isNull {
+		rank, isNull = strings.CutPrefix(rank, "-")
+		if isNull {
 			continue
 		}
 		end := strings.IndexAny(rank, ".:")

@@ -11,7 +11,8 @@ import (
 // zero dates, February 31 and -838:59:59.
 
 var (
-	validDate = regexp.MustCompile(`^\d{4}-(0\d|1[0-2])-([0-2]\d|3[01])([T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?)?$`)
+	validDate = regexp.MustCompile(`^\d{4}-(0\d|1[0-2])-([0-2]\d|3[01])([T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|` +
+		`[+-]\d\d:\d\d)?)?$`)
 	validTime = regexp.MustCompile(`^-?(\d\d?|[0-7]\d\d|8[0-2]\d|83[0-8]):[0-5]\d:[0-5]\d(\.\d{1,6})?$`)
 )
 
@@ -59,7 +60,8 @@ func (c *Column) parseTemporal(text string) (Operand, error) {
 		text += "Z"
 	}
 	instant, err := time.Parse(time.RFC3339Nano, strings.Replace(text, " ", "T", 1))
-	if instant = instant.UTC(); err != nil || instant.Year() < 1 || instant.Year() > 9999 {
+	instant = instant.UTC()
+	if err != nil || instant.Year() < 1 || instant.Year() > 9999 {
 		return "", errors.New("is not a real date")
 	}
 	return temporalOperand(instant.Format(time.RFC3339Nano)), nil

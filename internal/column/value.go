@@ -116,7 +116,8 @@ func (c *Column) joinLabels(stored []string) (Value, error) {
 func (c *Column) fromStored(stored string) (value Value, err error) {
 	switch {
 	case c.Collation != nil && (c.Kind == Text || c.Kind == JSON):
-		if stored, err = c.Collation.Decode(stored); c.fixedText {
+		stored, err = c.Collation.Decode(stored)
+		if c.fixedText {
 			stored = strings.TrimRight(stored, " ")
 		}
 	case c.Kind == JSON && stored == "":

@@ -89,7 +89,7 @@ type TLS struct {
 
 // Loads limits the SELECTs of all processes together.
 type Loads struct {
-	Concurrent int           `yaml:"concurrent" jsonschema_description:"SELECTs that may run at once. By default, as many as fit in a quarter of the connections that MySQL allows."`
+	Concurrent int           `yaml:"concurrent" jsonschema_description:"SELECTs that may run at once. By default, as many as fit in a quarter of the connections that MySQL allows."` //nolint:lll // a tag cannot be split
 	PerSecond  int           `yaml:"per_second" jsonschema_description:"SELECTs that may start in a second."`
 	Timeout    time.Duration `yaml:"timeout" jsonschema_description:"For one SELECT."`
 }
@@ -106,12 +106,12 @@ const (
 
 // View declares what is cached for each key.
 type View struct {
-	Kind      Kind               `yaml:"kind" jsonschema:"required,enum=list,enum=group,enum=query" jsonschema_description:"A key's newest rows, all its rows, or a SELECT's result."`
+	Kind      Kind               `yaml:"kind" jsonschema:"required,enum=list,enum=group,enum=query" jsonschema_description:"A key's newest rows, all its rows, or a SELECT's result."` //nolint:lll // a tag cannot be split
 	Table     string             `yaml:"table" jsonschema_description:"table, or database.table"`
 	Key       string             `yaml:"key" jsonschema_description:"The column that reads name."`
 	OrderBy   string             `yaml:"order_by" jsonschema_description:"Highest first."`
 	Keep      int                `yaml:"keep" jsonschema_description:"Rows that a list caches."`
-	Refresh   string             `yaml:"refresh" jsonschema:"enum=lazy,enum=eager" jsonschema_description:"eager loads a dropped entry at once."`
+	Refresh   string             `yaml:"refresh" jsonschema:"enum=lazy,enum=eager" jsonschema_description:"eager loads a dropped entry at once."` //nolint:lll // a tag cannot be split
 	Columns   []string           `yaml:"columns" jsonschema_description:"No other is stored or shown."`
 	Bloom     bool               `yaml:"bloom" jsonschema_description:"Answers absent keys from memory."`
 	Lookups   map[string]*Lookup `yaml:"lookups" jsonschema_description:"Other ways to find keys, by name."`

@@ -30,7 +30,9 @@ func TestShopLoadsWithDefaults(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "u:"+secret+"@tcp(db:3306)/shop", cfg.MySQL.DSN, "a variable's value stays text")
 	assert.Equal(t, &Kafka{Brokers: []string{"kafka:9092"}, Retention: 24 * time.Hour}, cfg.Kafka)
-	assert.Equal(t, &View{Kind: List, Table: "orders", Key: "user_id", OrderBy: "created_at", Keep: 100, TTL: TTL(time.Hour)}, cfg.Views["orders"])
+	assert.Equal(t, &View{
+		Kind: List, Table: "orders", Key: "user_id", OrderBy: "created_at", Keep: 100, TTL: TTL(time.Hour),
+	}, cfg.Views["orders"])
 	assert.Equal(t, &Lookup{"merchants", "name", "code"}, cfg.Views["contracts"].Lookups["name"])
 	assert.Equal(t, 15*time.Minute, cfg.Sales.Hold)
 	assert.Zero(t, cfg.Loads.Concurrent, "it follows the server")
@@ -45,8 +47,10 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 	for name, text := range map[string]string{
 		"BOM": "\ufeff" + shop.Config, "CRLF": strings.ReplaceAll(shop.Config, "\n", "\r\n"), "UTF-16": string(wide),
-		"trailing spaces": regexp.MustCompile(`(?m)^( *\w+:.*)$`).ReplaceAllString(shop.Config, "$1  "), "no last newline": strings.TrimSpace(shop.Config), "document marks": "---\n" + shop.Config + "...\n", "empty second document": shop.Config + "---\n",
-		"anchors": "x-base: &base {kind: list, keep: 7}\n" + strings.Replace(shop.Config, "kind: list", "<<: *base", 1),
+		"trailing spaces": regexp.MustCompile(`(?m)^( *\w+:.*)$`).ReplaceAllString(shop.Config, "$1  "),
+		"no last newline": strings.TrimSpace(shop.Config), "document marks": "---\n" + shop.Config + "...\n",
+		"empty second document": shop.Config + "---\n",
+		"anchors":               "x-base: &base {kind: list, keep: 7}\n" + strings.Replace(shop.Config, "kind: list", "<<: *base", 1),
 	} {
 		cfg, err := parse(text)
 		require.NoError(t, err, name)

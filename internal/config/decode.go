@@ -43,7 +43,10 @@ func Load(path string) (*Config, error) {
 		text, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	}
 	if err != nil {
-		return nil, &Error{File: path, Message: fmt.Sprintf("%v; name the configuration file with -c FILE, or make one with `freshet init`", errors.Unwrap(err))}
+		return nil, &Error{
+			File: path, Message: fmt.Sprintf("%v; name the configuration file with -c FILE, or make one with `freshet init`",
+				errors.Unwrap(err)),
+		}
 	}
 	return Parse(path, text, os.LookupEnv)
 }
@@ -58,7 +61,10 @@ func Parse(file string, text []byte, env func(string) (string, bool)) (*Config, 
 		return nil, d.fail("", "the file is larger than 1 MiB")
 	}
 	if at := pastedSpace.FindIndex(text); at != nil {
-		return nil, &Error{file, 1 + bytes.Count(text[:at[0]], []byte("\n")), "a no-break space, as left by pasting from a web page, stands for a space here; retype it"}
+		return nil, &Error{
+			file, 1 + bytes.Count(text[:at[0]], []byte("\n")),
+			"a no-break space, as left by pasting from a web page, stands for a space here; retype it",
+		}
 	}
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")) {
 		return nil, &Error{file, 1, "the ``` lines of a Markdown code block were pasted too; remove them"}
@@ -118,7 +124,8 @@ func (d *decoder) syntax(err error) error {
 }
 
 func (d *decoder) decode(path string, node *yaml.Node, target reflect.Value) error {
-	if d.nodes++; d.nodes > maxFileBytes/4 {
+	d.nodes++
+	if d.nodes > maxFileBytes/4 {
 		return d.fail(path, "aliases expand to too many values")
 	}
 	if node.Kind == yaml.AliasNode {
@@ -180,7 +187,8 @@ func (d *decoder) mapping(path string, node *yaml.Node, target reflect.Value) er
 	}
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
 		value, child := entries[key], strings.TrimPrefix(path+"."+key, ".")
-		if d.lines[child] = keyLines[key]; keyLines[key] == 0 {
+		d.lines[child] = keyLines[key]
+		if keyLines[key] == 0 {
 			d.lines[child] = value.Line
 		}
 		field, known := fields[key]
@@ -236,7 +244,8 @@ func (d *decoder) scalar(path string, node *yaml.Node, target reflect.Value) (er
 		}
 		target.SetInt(int64(duration))
 	case *int:
-		if *field, err = strconv.Atoi(text); err != nil {
+		*field, err = strconv.Atoi(text)
+		if err != nil {
 			return d.fail(path, "must be a whole number")
 		}
 	case *bool:

@@ -19,7 +19,9 @@ const (
 
 // Schema is a JSON Schema of the file, for editors. Parse has the last word.
 func Schema() ([]byte, error) {
-	reflector := jsonschema.Reflector{FieldNameTag: "yaml", RequiredFromJSONSchemaTags: true, DoNotReference: true, Anonymous: true, Mapper: durations}
+	reflector := jsonschema.Reflector{
+		FieldNameTag: "yaml", RequiredFromJSONSchemaTags: true, DoNotReference: true, Anonymous: true, Mapper: durations,
+	}
 	schema := reflector.Reflect(new(Config))
 	schema.Version, schema.Title = "http://json-schema.org/draft-07/schema#", "freshet.yaml" // the latest that all editors know
 	schema.PatternProperties = map[string]*jsonschema.Schema{"^x-": jsonschema.TrueSchema}
@@ -53,7 +55,8 @@ func complete(schema *jsonschema.Schema, value reflect.Value) {
 		complete(schema.AdditionalProperties, reflect.Zero(value.Type().Elem()))
 	default:
 		if !value.IsZero() {
-			if schema.Default = value.Interface(); value.Kind() == reflect.Int64 {
+			schema.Default = value.Interface()
+			if value.Kind() == reflect.Int64 {
 				schema.Default = fmt.Sprint(time.Duration(value.Int()))
 			}
 		}

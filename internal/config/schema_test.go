@@ -34,7 +34,8 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 		{"bloom: true", "refresh: eager", true}, {"repair:", "loads: {timeout: 1.5s, concurrent: 3}\nrepair:", true},
 		{"order_by:", "orderby:", false}, {"    order_by: created_at\n", "", false}, {"keep: 100", "keep: many", false},
 		{"keep: 100", "refresh: eager", false}, {"kind: list", "kind: List", false}, {"max_staleness: 5s", "max_staleness: 5", false},
-		{"max_staleness: 5s", "max_staleness: never", false}, {", gives: code", "", false}, {"views:", "x-views:", false}, {"url: ${REDIS_URL}", "loaded: x", false},
+		{"max_staleness: 5s", "max_staleness: never", false}, {", gives: code", "", false}, {"views:", "x-views:", false},
+		{"url: ${REDIS_URL}", "loaded: x", false},
 	} {
 		file := strings.Replace(shop.Config, c.old, c.with, 1)
 		var value any

@@ -75,9 +75,11 @@ func (d *decoder) redis(r Redis) error {
 	return cmp.Or(
 		d.require(!r.Cluster || r.Sentinel == nil, "redis.sentinel", "contradicts cluster; remove one of them"),
 		d.require(!r.Cluster || options.DB == 0, "redis.url", "a Cluster has only database 0; remove the number"),
-		d.require(options.Network == "tcp" || !several && r.TLS == nil, "redis.url", "a socket file cannot be used with cluster, sentinel or tls"),
+		d.require(options.Network == "tcp" || !several && r.TLS == nil, "redis.url",
+			"a socket file cannot be used with cluster, sentinel or tls"),
 		d.require(several || r.Addresses == nil, "redis.addresses", "needs `cluster: true` or a sentinel section"),
-		d.require(r.Sentinel == nil || r.Sentinel.Master != "", "redis.sentinel.master", "is missing; add the name under which the Sentinels know the primary"),
+		d.require(r.Sentinel == nil || r.Sentinel.Master != "", "redis.sentinel.master",
+			"is missing; add the name under which the Sentinels know the primary"),
 		d.addresses("redis.addresses", r.Addresses...),
 		d.tls("redis.tls", r.TLS))
 }
@@ -92,7 +94,8 @@ func (d *decoder) kafka(k *Kafka) error {
 	}
 	mechanisms := []string{"plain", "scram-sha-256", "scram-sha-512"}
 	return cmp.Or(err,
-		d.require(slices.Contains(mechanisms, strings.ToLower(k.SASL.Mechanism)), "kafka.sasl.mechanism", "use one of: "+strings.Join(mechanisms, ", ")),
+		d.require(slices.Contains(mechanisms, strings.ToLower(k.SASL.Mechanism)), "kafka.sasl.mechanism",
+			"use one of: "+strings.Join(mechanisms, ", ")),
 		d.require(k.SASL.User != "" && k.SASL.Password != "", "kafka.sasl", "needs a user and a password"))
 }
 
@@ -114,7 +117,8 @@ func (d *decoder) view(path string, v *View) error {
 		d.require(v.Refresh == "" || v.Refresh == "lazy" || v.Eager(), path+".refresh", "must be lazy or eager"),
 		d.require(v.TTL == Never || v.TTL >= TTL(time.Second), path+".ttl", "must be at least 1s, or never"),
 		d.require(v.Columns == nil || len(v.Columns) > 0, path+".columns", "list at least one column, or remove it to take all"),
-		d.require(v.Kind != Query || len(v.DependsOn) > 0, path+".depends_on", "name each table with its key column, such as {orders: user_id}"))
+		d.require(v.Kind != Query || len(v.DependsOn) > 0, path+".depends_on",
+			"name each table with its key column, such as {orders: user_id}"))
 	for _, name := range slices.Sorted(maps.Keys(v.Lookups)) {
 		lookup := path + ".lookups." + name
 		faults = append(faults, d.name(lookup, name), d.present(lookup, "table", "column", "gives"))
@@ -134,7 +138,8 @@ func (d *decoder) listener(path string, l Listener) error {
 			path+".tokens", "a token is empty, or begins or ends with white space"),
 		d.require(private || len(l.Tokens) > 0 || l.Auth == "none", path+".listen",
 			"other machines can reach this address; add `tokens: [\"${TOKEN}\"]`, or `auth: none` to leave it open"),
-		d.require(l.TLS == nil || l.TLS.Cert != "" && l.TLS.CA == "" && l.TLS.ServerName == "", path+".tls", "takes cert and key, and nothing else"),
+		d.require(l.TLS == nil || l.TLS.Cert != "" && l.TLS.CA == "" && l.TLS.ServerName == "", path+".tls",
+			"takes cert and key, and nothing else"),
 		d.tls(path+".tls", l.TLS))
 }
 
@@ -145,7 +150,8 @@ func (d *decoder) tls(path string, t *TLS) error {
 	t.Loaded = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName}
 	if t.CA != "" {
 		pem, err := os.ReadFile(t.CA)
-		if t.Loaded.RootCAs = x509.NewCertPool(); err != nil || !t.Loaded.RootCAs.AppendCertsFromPEM(pem) {
+		t.Loaded.RootCAs = x509.NewCertPool()
+		if err != nil || !t.Loaded.RootCAs.AppendCertsFromPEM(pem) {
 			return d.fail(path+".ca", "must name a readable PEM file that holds a certificate")
 		}
 	}

@@ -50,7 +50,8 @@ func (m *Member) Report(ctx context.Context, last Control, running int) (Control
 		m.hadRoomAt = time.Now()
 	}
 	return Control{
-		Share: int(reply[0].(int64)), switchedAt: reply[1].(string), DatabaseOff: reply[2] == switchText(true), Settled: reply[3] == int64(1),
+		Share: int(reply[0].(int64)), switchedAt: reply[1].(string), DatabaseOff: reply[2] == switchText(true),
+		Settled: reply[3] == int64(1),
 	}, nil
 }
 

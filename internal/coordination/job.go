@@ -53,7 +53,8 @@ func (p *Peers) RunJob(ctx context.Context, name string, work func(context.Conte
 			}
 		}
 	}()
-	if err = work(held, job); err != nil && held.Err() != nil {
+	err = work(held, job)
+	if err != nil && held.Err() != nil {
 		err = context.Cause(held)
 	}
 	lose(nil)
@@ -63,7 +64,8 @@ func (p *Peers) RunJob(ctx context.Context, name string, work func(context.Conte
 }
 
 func (j *Job) hold(ctx context.Context, lifetime time.Duration, fields ...any) ([]any, error) {
-	reply, err := jobScript.Run(ctx, j.peers.redis.Client, []string{j.key}, append([]any{j.holder, lifetime.Milliseconds()}, fields...)...).Slice()
+	reply, err := jobScript.Run(ctx, j.peers.redis.Client, []string{j.key},
+		append([]any{j.holder, lifetime.Milliseconds()}, fields...)...).Slice()
 	if errors.Is(err, redis.Nil) {
 		return nil, ErrLocked
 	}

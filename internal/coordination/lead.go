@@ -25,6 +25,7 @@ func (p *Peers) NewCandidate(shards int, plan string) *Candidate {
 
 // Lead takes or keeps the lead for a time, and reports whether it has. No time gives it up.
 func (c *Candidate) Lead(ctx context.Context, lifetime time.Duration) (bool, error) {
-	leads, err := leadScript.Run(ctx, c.peers.redis.Client, []string{c.key}, c.id, lifetime.Milliseconds(), c.plan, c.started.UnixMicro()).Int()
+	leads, err := leadScript.Run(ctx, c.peers.redis.Client, []string{c.key}, c.id, lifetime.Milliseconds(), c.plan,
+		c.started.UnixMicro()).Int()
 	return leads == 1, c.peers.redis.Explain(err)
 }

@@ -55,7 +55,8 @@ func living[Report any](ctx context.Context, p *Peers, key string, fields map[st
 		var stamp struct {
 			At time.Time `json:"at"`
 		}
-		if json.Unmarshal([]byte(text), &stamp) == nil && time.Since(stamp.At) < silentAfter && json.Unmarshal([]byte(text), &report) == nil {
+		if json.Unmarshal([]byte(text), &stamp) == nil && time.Since(stamp.At) < silentAfter &&
+			json.Unmarshal([]byte(text), &report) == nil {
 			reports = append(reports, report)
 		} else {
 			err = p.redis.Client.HDel(ctx, key, process).Err()

@@ -30,7 +30,8 @@ func (p *Peers) SwitchDatabase(ctx context.Context, off bool) error {
 	var setAt int64
 	var intactSince time.Time
 	for {
-		reply, err := switchScript.Run(ctx, p.redis.Client, []string{p.key(redisconn.ControlKey)}, switchText(off), caller, setAt).Int64Slice()
+		reply, err := switchScript.Run(ctx, p.redis.Client, []string{p.key(redisconn.ControlKey)}, switchText(off), caller,
+			setAt).Int64Slice()
 		switch {
 		case errors.Is(err, redis.Nil):
 			return ErrSwitchedSince

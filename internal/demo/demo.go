@@ -64,18 +64,22 @@ func Run(ctx context.Context, out, progress io.Writer, log *slog.Logger) error {
 
 func (d *demo) startServers(ctx context.Context) (err error) {
 	installer := servers.Installer{Progress: d.progress, AllowPath: true}
-	if d.redis, err = installer.StartRedis(ctx, servers.RedisSetup{}); err != nil {
+	d.redis, err = installer.StartRedis(ctx, servers.RedisSetup{})
+	if err != nil {
 		return err
 	}
 	fmt.Fprintf(d.progress, "Redis %s is at %s. Starting MySQL.\n", d.redis.Version, d.redis.Addr)
-	if d.mysql, err = installer.StartMySQL(ctx, servers.MySQLVersion); err != nil {
+	d.mysql, err = installer.StartMySQL(ctx, servers.MySQLVersion)
+	if err != nil {
 		return err
 	}
-	if d.client, err = installer.Program(ctx, "mysql", "mysql-client", servers.MySQLVersion); err != nil {
+	d.client, err = installer.Program(ctx, "mysql", "mysql-client", servers.MySQLVersion)
+	if err != nil {
 		d.client = "mysql"
 	}
 	fmt.Fprintf(d.progress, "MySQL %s is at %s. Loading the shop, and starting Kafka.\n", d.mysql.Version, d.mysql.Addr)
-	if d.shop, err = d.mysql.CreateDatabase(ctx, "shop", "demo"); err != nil {
+	d.shop, err = d.mysql.CreateDatabase(ctx, "shop", "demo")
+	if err != nil {
 		return err
 	}
 	if err := shop.Create(ctx, d.shop, size); err != nil {
@@ -84,7 +88,8 @@ func (d *demo) startServers(ctx context.Context) (err error) {
 	if _, err := d.shop.ExecContext(ctx, "INSERT INTO sales (id, total, started, per_user_limit) VALUES (1, 100, TRUE, 2)"); err != nil {
 		return err
 	}
-	if d.kafka, err = installer.StartKafka(ctx); err == nil {
+	d.kafka, err = installer.StartKafka(ctx)
+	if err == nil {
 		fmt.Fprintf(d.progress, "Kafka %s is at %s. Starting Freshet.\n", d.kafka.Version, d.kafka.Addr)
 	} else if ctx.Err() == nil {
 		fmt.Fprintf(d.progress, "Kafka cannot be had, so the demo runs on the in-process log: %v\n", err)
@@ -101,7 +106,8 @@ func (d *demo) configure() (*config.Config, error) {
 	}
 	database := "@tcp(" + d.mysql.Addr + ")/shop"
 	settings := []string{
-		"${MYSQL_DSN}", "shop:demo" + database, "${MYSQL_SALES_DSN}", "root" + database, "${REDIS_URL}", d.redis.URL(), "${KAFKA_BROKER}", broker,
+		"${MYSQL_DSN}", "shop:demo" + database, "${MYSQL_SALES_DSN}", "root" + database, "${REDIS_URL}", d.redis.URL(), "${KAFKA_BROKER}",
+		broker,
 	}
 	for _, usual := range []string{"127.0.0.1:8080", "127.0.0.1:8081"} {
 		if probe, err := net.Listen("tcp", usual); err == nil {
@@ -152,7 +158,8 @@ Freshet is running, under live traffic. In another terminal:
   # Watch it work. The dashboard is at http://%[4]s/
   %[6]s status -c %[7]s
   %[6]s explain -c %[7]s orders 1
-`, api, d.client, d.mysql.Port(), cfg.Admin.Listen, size.Users*(size.OrdersEach-1)+1, program, d.file, "http://"+cfg.API.Listen+"/v1/sales/1")
+`, api, d.client, d.mysql.Port(), cfg.Admin.Listen, size.Users*(size.OrdersEach-1)+1, program, d.file,
+		"http://"+cfg.API.Listen+"/v1/sales/1")
 	fmt.Fprintf(out, "  %s tail -c %s --view orders\n", program, d.file)
 	fmt.Fprintln(out, "\nCtrl-C stops the servers and deletes their data.")
 }

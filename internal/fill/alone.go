@@ -59,7 +59,8 @@ type flights struct {
 func (all *flights) join(description string) (f *flight, isNew bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if f = all.waiting[description]; f != nil {
+	f = all.waiting[description]
+	if f != nil {
 		return f, false
 	}
 	if all.waiting == nil {
@@ -119,7 +120,8 @@ func (q *queue) loadAlone(r request) (held, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), q.gate.queueLimit())
 	defer cancel()
 	own := turn{r.Key.ID, r.filtered()}
-	if f.err = q.flights.awaitTurn(ctx, own, f); f.err != nil {
+	f.err = q.flights.awaitTurn(ctx, own, f)
+	if f.err != nil {
 		return held{}, f.err
 	}
 	defer q.flights.endTurn(own)

@@ -106,7 +106,9 @@ func (f *Filler) leaseLifetime() time.Duration {
 }
 
 // ErrNotFollowed means that Redis has no state for a view, so that nothing could keep an entry true.
-var ErrNotFollowed = &health.Problem{Cause: "no pipeline is following the view", Fix: "start `freshet run` with this configuration, and wait for /readyz"}
+var ErrNotFollowed = &health.Problem{
+	Cause: "no pipeline is following the view", Fix: "start `freshet run` with this configuration, and wait for /readyz",
+}
 
 // FillAll caches the keys that are not cached, with one SELECT, and returns what it loaded.
 // With a time, it caches all of them until then at least.
@@ -123,7 +125,9 @@ func (f *Filler) FillAll(ctx context.Context, v *view.View, keys []view.Key, unt
 }
 
 // fillFree leaves out the busy keys, whose leases others hold.
-func (f *Filler) fillFree(ctx context.Context, v *view.View, keys []view.Key, until time.Time) (loaded []*view.Loaded, busy []view.Key, err error) {
+func (f *Filler) fillFree(
+	ctx context.Context, v *view.View, keys []view.Key, until time.Time,
+) (loaded []*view.Loaded, busy []view.Key, err error) {
 	leases, grants := make([]*store.Lease, len(keys)), make([]store.Grant, len(keys))
 	for i, key := range keys {
 		leases[i] = store.NewLease(v, key, f.source.Identity().Timeline)

@@ -59,7 +59,8 @@ type Gate struct {
 func NewGate(limits config.Loads, src *source.Source, conn *redisconn.Conn) *Gate {
 	peers := coordination.New(conn)
 	g := &Gate{
-		limits: limits, source: src, redis: conn, peers: peers, slots: quota.New(1), rate: rate.NewLimiter(1, 1), scans: semaphore.NewWeighted(1),
+		limits: limits, source: src, redis: conn, peers: peers, slots: quota.New(1), rate: rate.NewLimiter(1, 1),
+		scans:  semaphore.NewWeighted(1),
 		member: peers.Join(1), limit: 1,
 	}
 	g.adopt(coordination.Control{Share: 1})

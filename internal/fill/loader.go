@@ -77,7 +77,7 @@ func (l *Loader) LoadAll(ctx context.Context, v *view.View, keys []view.Key) (lo
 		requests[i] = request{v, view.Request{Key: key, Page: v.Window()}}
 	}
 	mayHold := func(bytes int) bool { return len(keys) == 1 || bytes <= largestSharedBytes }
-	err = l.Patiently(ctx, v, func() (err error) {
+	err = l.RunWhenAllowed(ctx, v, func() (err error) {
 		loaded, err = l.queues[v.Name].run(requests, mayHold)
 		if err == nil && slices.Contains(loaded, nil) {
 			return source.ErrSchemaChanged
@@ -87,8 +87,8 @@ func (l *Loader) LoadAll(ctx context.Context, v *view.View, keys []view.Key) (lo
 	return loaded, err
 }
 
-// Patiently runs a SELECT on a view's tables once the limits allow it.
-func (l *Loader) Patiently(ctx context.Context, v *view.View, load func() error) error {
+// RunWhenAllowed runs a SELECT on a view's tables once the limits allow it.
+func (l *Loader) RunWhenAllowed(ctx context.Context, v *view.View, load func() error) error {
 	for {
 		done, err := l.queues[v.Name].admitUncounted(backgroundClass)
 		if err == nil {

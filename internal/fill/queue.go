@@ -70,7 +70,8 @@ func (q *queue) load(r request) (held, error) {
 
 // admit is for a load whose outcome says something about the whole view.
 func (q *queue) admit() (done func(error), err error) {
-	for giveUpAt := time.Now().Add(q.gate.queueLimit()); ; time.Sleep(trialPause) {
+	giveUpAt := time.Now().Add(q.gate.queueLimit())
+	for {
 		done, err = q.tryAdmit()
 		if !errors.Is(err, errOnTrial) {
 			return done, err
@@ -78,6 +79,7 @@ func (q *queue) admit() (done func(error), err error) {
 		if time.Now().After(giveUpAt) {
 			return nil, ErrBreakerOpen
 		}
+		time.Sleep(trialPause)
 	}
 }
 

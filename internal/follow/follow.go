@@ -36,8 +36,10 @@ func (f *Follower) Run(ctx context.Context, frames framelog.Log, board *health.B
 	_ = board.Retry(ctx, part, func() error {
 		return frames.Follow(ctx, func(ctx context.Context, shard int, open framelog.Opener) {
 			board.Report(part, nil)
-			for offset := int64(-1); ctx.Err() == nil; _ = health.Pause(ctx, reopenAfter) {
+			offset := int64(-1)
+			for ctx.Err() == nil {
 				_ = f.follow(ctx, shard, open, &offset)
+				_ = health.Pause(ctx, reopenAfter)
 			}
 		})
 	})

@@ -8,7 +8,8 @@ import (
 )
 
 // version1 must open whole in every later release.
-const version1 = `{"v":1,"timeline":"0123456789abcdef","from":4,"to":6,"gtids":"0-1-6","fresh_at":1799060295342,"committed_at":1799060295965802,` +
+const version1 = `{"v":1,"timeline":"0123456789abcdef","from":4,"to":6,"gtids":"0-1-6","fresh_at":1799060295342,` +
+	`"committed_at":1799060295965802,` +
 	`"views":["a@1","b@2"],"resets":["b@2"],"changes":[` +
 	`{"at":5,"view":"a@1","key":"7","before":["p011.",{"id":9007199254740993,"t":"a b\",<"}],"after":["p012.",{"j":{"x":1.50,"x":2}}]},` +
 	`{"at":6,"view":"b@2","key":"k","text":"é\"","force":true}]}`
@@ -28,7 +29,10 @@ func TestVersion1(t *testing.T) {
 		Version: 1, Timeline: "0123456789abcdef", From: 4, To: 6, GTIDs: "0-1-6", FreshAt: 1799060295342, CommittedAt: 1799060295965802,
 		Views: []string{"a@1", "b@2"}, Resets: []string{"b@2"},
 		Changes: []Change{
-			{At: 5, View: "a@1", Key: "7", Before: Image(`p011. {"id":9007199254740993,"t":"a b\",<"}`), After: Image(`p012. {"j":{"x":1.50,"x":2}}`)},
+			{
+				At: 5, View: "a@1", Key: "7", Before: Image(`p011. {"id":9007199254740993,"t":"a b\",<"}`),
+				After: Image(`p012. {"j":{"x":1.50,"x":2}}`),
+			},
 			{At: 6, View: "b@2", Key: "k", Text: new(`é"`), Force: true},
 		},
 	}, f)

@@ -104,7 +104,9 @@ func (a *Archive) Read(ctx context.Context, topic Topic, partition int, from, to
 
 // Write appends a record, and returns once it is safe.
 func (a *Archive) Write(ctx context.Context, topic Topic, partition int, key string, value []byte) error {
-	return a.log.send(ctx, &sarama.ProducerMessage{Topic: a.Name(topic), Partition: int32(partition), Key: sarama.StringEncoder(key), Value: sarama.ByteEncoder(value)})
+	return a.log.send(ctx, &sarama.ProducerMessage{
+		Topic: a.Name(topic), Partition: int32(partition), Key: sarama.StringEncoder(key), Value: sarama.ByteEncoder(value),
+	})
 }
 
 // Trim deletes each partition's records before an offset.

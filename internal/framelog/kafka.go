@@ -54,7 +54,10 @@ func (k *Kafka) settings() *sarama.Config {
 	secure(c, k.config)
 	c.Net.DialTimeout, c.Net.ReadTimeout, c.Net.WriteTimeout = 3*time.Second, networkTimeout, networkTimeout
 	c.Net.MaxOpenRequests = 64
-	c.Metadata.Full, c.Metadata.AllowAutoTopicCreation, c.Metadata.Retry.Max, c.Metadata.Retry.Backoff = false, false, 1, 100*time.Millisecond
+	c.Metadata.Full = false
+	c.Metadata.AllowAutoTopicCreation = false
+	c.Metadata.Retry.Max = 1
+	c.Metadata.Retry.Backoff = 100 * time.Millisecond
 	c.ChannelBufferSize = 8 // counts records, each up to a megabyte
 
 	// Frames carry their positions, so a duplicate does no harm and idempotence is not needed.
@@ -116,8 +119,9 @@ func (k *Kafka) createTopics(client sarama.Client) error {
 				NumPartitions: int32(partitions), ReplicationFactor: int16(replicas),
 				ConfigEntries: map[string]*string{
 					"cleanup.policy": new("delete"), "retention.ms": new(strconv.FormatInt(retention.Milliseconds(), 10)),
-					"segment.ms":        new(strconv.FormatInt(max(retention/4, time.Minute).Milliseconds(), 10)),
-					"max.message.bytes": new(strconv.Itoa(2 * maxRecordBytes)), "min.insync.replicas": new(strconv.Itoa(max(1, replicas-1))),
+					"segment.ms":          new(strconv.FormatInt(max(retention/4, time.Minute).Milliseconds(), 10)),
+					"max.message.bytes":   new(strconv.Itoa(2 * maxRecordBytes)),
+					"min.insync.replicas": new(strconv.Itoa(max(1, replicas-1))),
 				},
 			}, false)
 			if err == nil || errors.Is(err, sarama.ErrTopicAlreadyExists) { // the brokers hear of it a moment later
@@ -186,7 +190,8 @@ func (k *Kafka) send(ctx context.Context, messages ...*sarama.ProducerMessage) e
 		return ctx.Err()
 	}
 	if failures, ok := errors.AsType[sarama.ProducerErrors](err); ok {
-		if err = failures[0].Err; errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
+		err = failures[0].Err
+		if errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
 			err = errors.Join(err, k.CreateTopics(ctx))
 		}
 	}
@@ -221,17 +226,21 @@ func (k *Kafka) explain(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case untrusted:
-		problem.Fix = "set kafka.tls.ca to the authority that signed the brokers' certificates, or kafka.tls.server_name to the name in them"
+		problem.Fix = "set kafka.tls.ca to the authority that signed the brokers' certificates, " +
+			"or kafka.tls.server_name to the name in them"
 	case errors.Is(err, sarama.ErrSASLAuthenticationFailed):
 		problem.Fix = "correct kafka.sasl.user and kafka.sasl.password"
 	case errors.Is(err, sarama.ErrUnsupportedSASLMechanism), errors.Is(err, sarama.ErrIllegalSASLState):
 		problem.Fix = "set kafka.sasl.mechanism to one that the listener offers, or remove kafka.sasl if it has none"
-	case errors.Is(err, sarama.ErrTopicAuthorizationFailed), errors.Is(err, sarama.ErrGroupAuthorizationFailed), errors.Is(err, sarama.ErrClusterAuthorizationFailed):
-		problem.Fix = "allow Freshet to create, describe, read, write and delete from " + strings.Join([]string{k.frames, k.snapshots, k.deadLetters}, ", ") + ", and to join group " + k.group
+	case errors.Is(err, sarama.ErrTopicAuthorizationFailed), errors.Is(err, sarama.ErrGroupAuthorizationFailed),
+		errors.Is(err, sarama.ErrClusterAuthorizationFailed):
+		problem.Fix = "allow Freshet to create, describe, read, write and delete from " +
+			strings.Join([]string{k.frames, k.snapshots, k.deadLetters}, ", ") + ", and to join group " + k.group
 	case errors.Is(err, sarama.ErrMessageSizeTooLarge):
 		problem.Fix = "set max.message.bytes on " + k.frames + " to at least " + strconv.Itoa(2*maxRecordBytes)
 	default:
-		problem.Fix, problem.Passing = "check that Kafka is running at kafka.brokers, and that kafka.tls and kafka.sasl match its listener; Freshet keeps trying", true
+		problem.Fix, problem.Passing = "check that Kafka is running at kafka.brokers, "+
+			"and that kafka.tls and kafka.sasl match its listener; Freshet keeps trying", true
 	}
 	return problem
 }

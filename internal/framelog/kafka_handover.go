@@ -44,7 +44,8 @@ func (h *handover) offer(record Record) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, in := range h.inboxes[record.Shard] {
-		if in.end = record.Offset + 1; in.bytes < inboxBytes/len(h.inboxes) {
+		in.end = record.Offset + 1
+		if in.bytes < inboxBytes/len(h.inboxes) {
 			in.records, in.bytes = append(in.records, record), in.bytes+len(record.Data)
 		}
 		batch.Wake(in.filled)
@@ -58,7 +59,8 @@ func (h *handover) take(in *inbox, offset int64) (records []Record, end int64) {
 	used := 0
 	for bytes := 0; used < len(in.records) && in.records[used].Offset <= offset && bytes < batchBytes; used++ {
 		record := in.records[used]
-		if in.bytes -= len(record.Data); record.Offset == offset {
+		in.bytes -= len(record.Data)
+		if record.Offset == offset {
 			records, bytes, offset = append(records, record), bytes+len(record.Data), offset+1
 		}
 	}

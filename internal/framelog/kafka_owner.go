@@ -47,7 +47,8 @@ func (k *Kafka) Erase(ctx context.Context) error {
 			}
 			ends := make([]int64, len(partitions))
 			for partition := range ends {
-				if _, ends[partition], err = archive.Span(topic, partition); err != nil {
+				_, ends[partition], err = archive.Span(topic, partition)
+				if err != nil {
 					return err
 				}
 			}

@@ -47,7 +47,8 @@ func (r *partitionReader) stopFetching() {
 func (r *partitionReader) Next(ctx context.Context) (records []Record, err error) {
 	for len(records) == 0 && err == nil {
 		var end int64
-		if records, end = r.log.handover.take(r.inbox, r.next); len(records) > 0 {
+		records, end = r.log.handover.take(r.inbox, r.next)
+		if len(records) > 0 {
 			r.next += int64(len(records))
 			if r.next == end && time.Since(r.fetchingSince) > fetchAtLeast {
 				r.stopFetching()

@@ -48,7 +48,8 @@ func (open Opener) Each(ctx context.Context, offset int64, use func(Reader, []Re
 	defer reader.Close()
 	for err == nil {
 		var records []Record
-		if records, err = reader.Next(ctx); err == nil {
+		records, err = reader.Next(ctx)
+		if err == nil {
 			err = use(reader, records)
 		}
 	}

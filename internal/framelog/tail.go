@@ -17,7 +17,8 @@ func (k *Kafka) Tail(ctx context.Context, began func() error, each func(Record) 
 		ends := make([]int64, k.shards)
 		for shard := range ends {
 			var err error
-			if _, ends[shard], err = c.span(c.topic, shard); err != nil {
+			_, ends[shard], err = c.span(c.topic, shard)
+			if err != nil {
 				return err
 			}
 		}

@@ -28,10 +28,14 @@ func TestJudge(t *testing.T) {
 		alive, silent verdict
 	}{
 		"the same run by another name": {"a:1-9", claimant{database: "shop", addresses: []string{fresh}, Origin: owners}, same, same},
-		"another database":             {"a:1-9", claimant{database: "test", addresses: []string{known}, Origin: owners}, otherDatabase, otherDatabase},
-		"sales elsewhere":              {"a:1-9", claimant{database: "shop", salesDatabase: "test", Origin: owners}, otherSales, otherSales},
-		"no MySQL, known address":      {"a:1-9", claimant{database: "shop", addresses: []string{known}}, same, same},
-		"no MySQL, new address":        {"a:1-9", claimant{database: "shop", addresses: []string{fresh}}, unverified, unverified},
+		"another database": {
+			"a:1-9", claimant{database: "test", addresses: []string{known}, Origin: owners}, otherDatabase, otherDatabase,
+		},
+		"sales elsewhere": {
+			"a:1-9", claimant{database: "shop", salesDatabase: "test", Origin: owners}, otherSales, otherSales,
+		},
+		"no MySQL, known address": {"a:1-9", claimant{database: "shop", addresses: []string{known}}, same, same},
+		"no MySQL, new address":   {"a:1-9", claimant{database: "shop", addresses: []string{fresh}}, unverified, unverified},
 
 		"a restart":                         {"a:1-9", at(known, "a", "a:1-8", false), rival, successor},
 		"a restart with no history":         {"a:1-9", at(known, "a", "", false), rival, successor},

@@ -28,7 +28,9 @@ func TestOf(t *testing.T) {
 }
 
 func FuzzToken(f *testing.F) {
-	for _, seed := range []string{"0123456789abcdef-7", "0123456789abcdef--7", "0123456789abcdef-9007199254740992", "0123456789abcde\"-1", "-"} {
+	for _, seed := range []string{
+		"0123456789abcdef-7", "0123456789abcdef--7", "0123456789abcdef-9007199254740992", "0123456789abcde\"-1", "-",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -29,12 +29,18 @@ func TestDecide(t *testing.T) {
 		want    protocol.Reason
 		token   position.Position
 	}{
-		"kept fresh by the log":       {func(*evidence) {}, position.Token{}, protocol.Accepted, 20},
-		"a load that nothing follows": {func(e *evidence) { e.Cursor, e.FreshAt, e.TakenAt = 0, time.Time{}, ago(1) }, at(10), protocol.Accepted, 12},
-		"exactly as old as allowed":   {func(e *evidence) { e.FreshAt = ago(5) }, at(20), protocol.Accepted, 20},
-		"a silent log":                {func(e *evidence) { e.FreshAt = ago(6) }, position.Token{}, protocol.TooOld, 0},
-		"never proved":                {func(e *evidence) { e.FreshAt, e.TakenAt = time.Time{}, time.Time{} }, position.Token{}, protocol.TooOld, 0},
-		"not followed":                {func(e *evidence) { e.Unfollowed, e.Absent = true, true }, position.Token{}, protocol.Unfollowed, 0},
+		"kept fresh by the log": {func(*evidence) {}, position.Token{}, protocol.Accepted, 20},
+		"a load that nothing follows": {func(e *evidence) {
+			e.Cursor, e.FreshAt, e.TakenAt = 0, time.Time{}, ago(1)
+		}, at(10), protocol.Accepted, 12},
+		"exactly as old as allowed": {func(e *evidence) { e.FreshAt = ago(5) }, at(20), protocol.Accepted, 20},
+		"a silent log":              {func(e *evidence) { e.FreshAt = ago(6) }, position.Token{}, protocol.TooOld, 0},
+		"never proved": {func(e *evidence) {
+			e.FreshAt, e.TakenAt = time.Time{}, time.Time{}
+		}, position.Token{}, protocol.TooOld, 0},
+		"not followed": {
+			func(e *evidence) { e.Unfollowed, e.Absent = true, true }, position.Token{}, protocol.Unfollowed, 0,
+		},
 		"not cached":                  {func(e *evidence) { e.Absent = true }, position.Token{}, protocol.Absent, 0},
 		"from before a restart":       {func(e *evidence) { e.Timeline = "old" }, position.Token{}, protocol.OtherTimeline, 0},
 		"a token of another timeline": {func(*evidence) {}, position.Token{Timeline: "old", Position: 1}, protocol.OtherTimeline, 0},

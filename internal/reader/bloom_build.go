@@ -102,14 +102,18 @@ func (b *blooms) build(ctx context.Context, v *view.View, replace bool) (missing
 	old := filters.current.Load()
 	if old != nil && old.count() <= old.capacity {
 		keys = old.count()
-	} else if keys, err = v.CountKeys(ctx, b.Source); err != nil {
-		return nil, err
+	} else {
+		keys, err = v.CountKeys(ctx, b.Source)
+		if err != nil {
+			return nil, err
+		}
 	}
 	f := newFilter(v.ID, keys)
 	filters.next.Store(f)
 	defer filters.next.Store(nil)
 	var furthest position.Token
-	if f.epochs, furthest, err = b.mark(v); err != nil {
+	f.epochs, furthest, err = b.mark(v)
+	if err != nil {
 		return nil, err
 	}
 	if err := b.Source.Await(ctx, furthest); err != nil {
@@ -117,7 +121,8 @@ func (b *blooms) build(ctx context.Context, v *view.View, replace bool) (missing
 	}
 	var suspects []view.Key
 	f.scan, err = v.ScanKeys(ctx, b.Source, func(key view.Key) {
-		if f.add(key.ID); old != nil && len(suspects) < mostSuspects && !old.mayHold(key.ID) {
+		f.add(key.ID)
+		if old != nil && len(suspects) < mostSuspects && !old.mayHold(key.ID) {
 			suspects = append(suspects, key)
 		}
 	})
@@ -127,7 +132,8 @@ func (b *blooms) build(ctx context.Context, v *view.View, replace bool) (missing
 	if f.scan.Timeline != furthest.Timeline {
 		return nil, errNotFollowing
 	}
-	if missing = b.confirmMissing(ctx, v, old, f.scan.Hi, suspects); len(missing) > 0 {
+	missing = b.confirmMissing(ctx, v, old, f.scan.Hi, suspects)
+	if len(missing) > 0 {
 		b.metrics.bloomMissing.WithLabelValues(v.Name).Add(float64(len(missing)))
 		b.Log.Warn("a Bloom filter lacked keys that were never in the binlog", "view", v.Name, "keys", len(missing))
 	}
@@ -141,7 +147,9 @@ func (b *blooms) build(ctx context.Context, v *view.View, replace bool) (missing
 }
 
 // confirmMissing leaves out the suspects whose frames were only on their way, and those of a filter that had stopped answering.
-func (b *blooms) confirmMissing(ctx context.Context, v *view.View, old *filter, scanned position.Position, suspects []view.Key) (missing []string) {
+func (b *blooms) confirmMissing(
+	ctx context.Context, v *view.View, old *filter, scanned position.Position, suspects []view.Key,
+) (missing []string) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	for _, key := range suspects {

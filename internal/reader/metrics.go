@@ -31,7 +31,9 @@ func newMetrics(registry prometheus.Registerer, views map[string]*config.View, m
 		bloomKeys:    gauges("freshet_bloom_keys", "Keys in a Bloom filter when it was built."),
 		bloomBytes:   gauges("freshet_bloom_bytes", "Size of a Bloom filter."),
 	}
-	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "freshet_memory_bytes", Help: "Size of the pages that this process keeps."}, memoryBytes)
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "freshet_memory_bytes", Help: "Size of the pages that this process keeps.",
+	}, memoryBytes)
 	reads := counters("freshet_reads_total", "Keys read, by how they were answered.", "view", "result")
 	for name := range views {
 		m.reads[name] = new([len(outcomes)]prometheus.Counter)

@@ -137,10 +137,12 @@ func TestWhereAReadIsAnswered(t *testing.T) {
 		request Request
 		want    string
 	}{
-		"a hit":                   {nil, Request{Strong: true}, "hit redis 10"},
-		"a miss":                  {steps{uncached}, Request{}, "miss fill 10"},
-		"a silent pipeline":       {steps{old}, Request{}, "stale fill 10"},
-		"Redis is down":           {steps{func(w *world) { w.snapshot, w.redisErr = store.Snapshot{}, errDown }}, Request{}, "bypass load 10"},
+		"a hit":             {nil, Request{Strong: true}, "hit redis 10"},
+		"a miss":            {steps{uncached}, Request{}, "miss fill 10"},
+		"a silent pipeline": {steps{old}, Request{}, "stale fill 10"},
+		"Redis is down": {steps{func(w *world) {
+			w.snapshot, w.redisErr = store.Snapshot{}, errDown
+		}}, Request{}, "bypass load 10"},
 		"MySQL has restarted":     {steps{func(w *world) { w.snapshot.Timeline = "old" }}, Request{}, "bypass load 10"},
 		"too few rows":            {steps{func(w *world) { w.snapshot.Entry.Complete = false }}, Request{}, "partial fill 10"},
 		"behind, for a default":   {steps{behind}, Request{}, "hit redis 9"},

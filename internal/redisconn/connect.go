@@ -40,7 +40,8 @@ func newClient(settings config.Redis) (client redis.UniversalClient, addresses [
 		PipelineReadBufferSize: bufferBytes, PipelineWriteBufferSize: bufferBytes,
 		MaxRetries: o.MaxRetries, DialerRetries: o.DialerRetries, DialerRetryTimeout: o.DialerRetryTimeout,
 		DialTimeout: o.DialTimeout, ReadTimeout: o.ReadTimeout, WriteTimeout: o.WriteTimeout, PoolTimeout: o.PoolTimeout,
-		ContextTimeoutEnabled: o.ContextTimeoutEnabled, Protocol: o.Protocol, DisableIdentity: o.DisableIdentity, MaintNotificationsConfig: o.MaintNotificationsConfig,
+		ContextTimeoutEnabled: o.ContextTimeoutEnabled, Protocol: o.Protocol, DisableIdentity: o.DisableIdentity,
+		MaintNotificationsConfig: o.MaintNotificationsConfig,
 	}
 	switch {
 	case settings.Cluster:
@@ -48,7 +49,9 @@ func newClient(settings config.Redis) (client redis.UniversalClient, addresses [
 		cluster.ClusterStateReloadInterval, cluster.DisableRoutingPolicies = topologyEvery, true
 		return redis.NewClusterClient(cluster), addresses, nil
 	case settings.Sentinel != nil:
-		several.MasterName, several.SentinelUsername, several.SentinelPassword = settings.Sentinel.Master, settings.Sentinel.User, settings.Sentinel.Password
+		several.MasterName = settings.Sentinel.Master
+		several.SentinelUsername = settings.Sentinel.User
+		several.SentinelPassword = settings.Sentinel.Password
 		return redis.NewFailoverClient(several.Failover()), addresses, nil
 	default:
 		return redis.NewClient(o), addresses, nil

@@ -46,10 +46,12 @@ func (c *Conn) Explain(err error) error {
 	case says("unknown command 'eval'"):
 		problem.Fix = "if this is a Sentinel, name its primary in redis.sentinel.master"
 	case says("Unknown Redis command"):
-		problem.Cause = fmt.Sprintf("Redis at %s is older than %s, or has had a command disabled", strings.Join(c.addresses, ","), OldestVersion)
+		problem.Cause = fmt.Sprintf("Redis at %s is older than %s, or has had a command disabled", strings.Join(c.addresses, ","),
+			OldestVersion)
 		problem.Fix = "use Redis " + OldestVersion + " or later, or Valkey, with no rename-command for what Freshet's account may run"
 	case says("OOM command not allowed"): // before 7.0, a script buries the error in one of its own
-		problem.Fix, problem.Passing = "raise maxmemory, or set maxmemory-policy to volatile-lru; until then, keys that are not cached are read from MySQL", true
+		problem.Fix, problem.Passing = "raise maxmemory, or set maxmemory-policy to volatile-lru; until then, "+
+			"keys that are not cached are read from MySQL", true
 		c.full.Store(&refusal{problem, time.Now()})
 	case redis.IsReadOnlyError(err):
 		problem.Fix, problem.Passing = "point redis.url at the primary", true

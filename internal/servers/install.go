@@ -36,7 +36,8 @@ func (in Installer) Program(ctx context.Context, name, pkg, version string) (str
 		if _, err := exec.LookPath("micromamba"); err != nil {
 			return errors.New("micromamba is not on PATH; get it as https://mamba.readthedocs.io describes under Installation")
 		}
-		return in.showing(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--no-rc", "--root-prefix", filepath.Join(dir, "..", "mamba"),
+		return in.showing(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--no-rc", "--root-prefix",
+			filepath.Join(dir, "..", "mamba"),
 			"--prefix", dir, "--override-channels", "--channel", "conda-forge", pkg+"="+version))
 	})
 	if err == nil {

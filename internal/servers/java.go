@@ -13,7 +13,8 @@ const oldestJava = 17
 
 // Java returns the program, and the class path of a Maven project's dependencies.
 func (in Installer) Java(ctx context.Context, name string, pom []byte) (java, jars string, err error) {
-	if java, err = in.java(ctx); err == nil {
+	java, err = in.java(ctx)
+	if err == nil {
 		jars, err = in.jars(ctx, name, pom)
 	}
 	return java, jars, err

@@ -86,7 +86,8 @@ func (in Installer) StartBrokers(ctx context.Context, setup KafkaSetup) (brokers
 		broker := &Kafka{Process: process, Listeners: map[string]string{"PLAINTEXT": process.Addr}}
 		brokers = append(brokers, broker)
 		for _, protocol := range append([]string{"CONTROLLER"}, setup.Protocols...) {
-			if broker.Listeners[protocol], err = FreeAddr(); err != nil {
+			broker.Listeners[protocol], err = FreeAddr()
+			if err != nil {
 				return brokers, err
 			}
 		}
@@ -98,7 +99,8 @@ func (in Installer) StartBrokers(ctx context.Context, setup KafkaSetup) (brokers
 		for protocol, addr := range broker.Listeners {
 			listeners = append(listeners, protocol+"://"+addr)
 		}
-		properties := fmt.Sprintf(kafkaProperties, id, strings.Join(listeners, ","), strings.Join(voters, ","), filepath.Join(broker.Dir, "data"), setup.Brokers)
+		properties := fmt.Sprintf(kafkaProperties, id, strings.Join(listeners, ","), strings.Join(voters, ","),
+			filepath.Join(broker.Dir, "data"), setup.Brokers)
 		group.Go(func() error {
 			return broker.launch(starting, java, jars, properties+setup.Properties, setup.Brokers > 1)
 		})
@@ -112,7 +114,8 @@ func (k *Kafka) launch(ctx context.Context, java, jars, properties string, crowd
 	if err := os.WriteFile(file, []byte(properties), 0o600); err != nil {
 		return err
 	}
-	if err := run(ctx, java, quickJIT, "-cp", jars, "kafka.tools.StorageTool", "format", "--cluster-id", "ZnJlc2hldC1sb2NhbC0wMQ", "--config", file); err != nil {
+	if err := run(ctx, java, quickJIT, "-cp", jars, "kafka.tools.StorageTool", "format", "--cluster-id", "ZnJlc2hldC1sb2NhbC0wMQ",
+		"--config", file); err != nil {
 		return err
 	}
 	command := []string{

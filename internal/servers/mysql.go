@@ -51,7 +51,8 @@ func (in Installer) StartMySQL(ctx context.Context, version string, flags ...str
 		"--sync-binlog=0", "--innodb-flush-log-at-trx-commit=2", "--innodb-buffer-pool-size=512M")
 	if server.MariaDB {
 		command = append(command, "--binlog-format=ROW", "--gtid-strict-mode=ON", "--log-slave-updates=ON")
-		err = run(ctx, "mariadb-install-db", append(baseFlags(data, process.Dir), "--auth-root-authentication-method=normal", "--skip-test-db")...)
+		err = run(ctx, "mariadb-install-db", append(baseFlags(data, process.Dir), "--auth-root-authentication-method=normal",
+			"--skip-test-db")...)
 	} else {
 		command = append(command, "--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
 		err = in.copyEmptyData(ctx, program, banner, data)
@@ -87,7 +88,8 @@ func (in Installer) copyEmptyData(ctx context.Context, program string, banner []
 		if err := os.Mkdir(dir, 0o750); err != nil {
 			return err
 		}
-		if err := os.WriteFile(setup, []byte("CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"), 0o600); err != nil {
+		if err := os.WriteFile(setup, []byte("CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"),
+			0o600); err != nil {
 			return err
 		}
 		if err := run(ctx, program, append(baseFlags(data, dir), "--initialize-insecure", "--init-file="+setup)...); err != nil {

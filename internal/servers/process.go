@@ -58,7 +58,8 @@ func FreeAddr() (addr string, err error) {
 	for range 100 {
 		var listener net.Listener
 		addr = "127.0.0.1:" + strconv.FormatUint(10000+(firstPort+portsTried.Add(1))%22000, 10)
-		if listener, err = net.Listen("tcp", addr); err == nil {
+		listener, err = net.Listen("tcp", addr)
+		if err == nil {
 			return addr, listener.Close()
 		}
 	}
@@ -101,7 +102,8 @@ func (p *Process) Start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		if err = p.ready(ctx); err == nil {
+		err = p.ready(ctx)
+		if err == nil {
 			return nil
 		}
 		select {

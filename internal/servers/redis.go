@@ -64,7 +64,9 @@ func (in Installer) StartRedis(ctx context.Context, setup RedisSetup) (*Redis, e
 		process.Close()
 		return nil, err
 	}
-	server := &Redis{Process: process, Client: redis.NewClient(&redis.Options{Addr: process.Addr, Password: setup.Password, TLSConfig: setup.TLS})}
+	server := &Redis{
+		Process: process, Client: redis.NewClient(&redis.Options{Addr: process.Addr, Password: setup.Password, TLSConfig: setup.TLS}),
+	}
 	ready := func(ctx context.Context) error {
 		if err := process.Listening(ctx); err != nil {
 			return err

@@ -51,7 +51,9 @@ func (s *Service) key(ctx context.Context, name, text string) (*view.View, view.
 
 // Status is that of the whole deployment.
 func (s *Service) Status(ctx context.Context) *status.Status {
-	return status.Reader{Config: s.Config, Source: s.Source, Store: s.Store, Peers: s.Peers, Roles: Roles, Views: s.Views(), Self: s.announcer.Latest()}.Read(ctx)
+	return status.Reader{
+		Config: s.Config, Source: s.Source, Store: s.Store, Peers: s.Peers, Roles: Roles, Views: s.Views(), Self: s.announcer.Latest(),
+	}.Read(ctx)
 }
 
 // Explanation is all that is known of one key.

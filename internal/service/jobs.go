@@ -11,7 +11,10 @@ import (
 )
 
 func (s *Service) walker(progress func(int)) repair.Walker {
-	return repair.Walker{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Peers: s.Peers, Filler: s.filler, Log: s.log, Progress: progress}
+	return repair.Walker{
+		Config: s.Config, Source: s.Source, Catalog: s.Catalog, Store: s.Store, Peers: s.Peers, Filler: s.filler, Log: s.log,
+		Progress: progress,
+	}
 }
 
 // WithWalker runs a command that loads rows, within the limits that all processes share.
@@ -44,6 +47,8 @@ func (s *Service) WithReplayer(ctx context.Context, progress func(int), use func
 		return err
 	}
 	return s.Kafka.WithArchive(ctx, func(archive *framelog.Archive) error {
-		return use(projector.Replayer{Archive: archive, Store: s.Store, Shards: s.Config.Shards, Specs: s.Catalog.Specs(), Progress: progress})
+		return use(projector.Replayer{
+			Archive: archive, Store: s.Store, Shards: s.Config.Shards, Specs: s.Catalog.Specs(), Progress: progress,
+		})
 	})
 }

@@ -15,6 +15,7 @@ func (s *Service) allMetrics() prometheus.Gatherer {
 	}
 	gauge("freshet_max_staleness_seconds", "The setting max_staleness.", s.Config.MaxStaleness.Seconds)
 	gauge("freshet_shards", "The setting shards.", func() float64 { return float64(s.Config.Shards) })
-	gauge("freshet_problems", "Parts of this process that do not work. `freshet status` names them.", func() float64 { return float64(len(s.board.Problems())) })
+	gauge("freshet_problems", "Parts of this process that do not work. `freshet status` names them.",
+		func() float64 { return float64(len(s.board.Problems())) })
 	return prometheus.Gatherers{s.registry, own}
 }

@@ -67,7 +67,8 @@ func (s *Service) preflight(ctx context.Context, roles []string, needsMySQL bool
 func (s *Service) awaitMySQL(ctx context.Context, streams bool) error {
 	var findings []check.Finding
 	err := s.board.Retry(ctx, source.Part, func() (err error) {
-		if findings, err = check.MySQL(ctx, s.Source, s.Catalog, streams); err != nil && !health.AsProblem(err).Passing {
+		findings, err = check.MySQL(ctx, s.Source, s.Catalog, streams)
+		if err != nil && !health.AsProblem(err).Passing {
 			return backoff.Permanent(err)
 		}
 		return err

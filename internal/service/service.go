@@ -64,10 +64,12 @@ type Service struct {
 // New connects to nothing yet.
 func New(cfg *config.Config, log *slog.Logger) (s *Service, err error) {
 	s = &Service{Config: cfg, log: log, board: health.NewBoard(log), registry: prometheus.NewRegistry()}
-	if s.Source, err = source.Open(cfg); err != nil {
+	s.Source, err = source.Open(cfg)
+	if err != nil {
 		return nil, err
 	}
-	if s.Store, err = store.Open(cfg); err != nil {
+	s.Store, err = store.Open(cfg)
+	if err != nil {
 		s.Source.Close()
 		return nil, err
 	}
@@ -103,7 +105,8 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 	defer adminAddress.Close()
 	var api net.Listener
 	if has(readapi.Part) {
-		if api, err = listener.Open(ctx, "api", s.Config.API); err != nil {
+		api, err = listener.Open(ctx, "api", s.Config.API)
+		if err != nil {
 			return err
 		}
 		defer api.Close()
@@ -126,7 +129,9 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 		if err := s.preflight(running, roles, loads || has(ingest.Part)); err != nil {
 			return err
 		}
-		facts := []any{"roles", roles, "kafka", s.Kafka != nil, "admin", adminAddress.Addr().String(), "dashboard", admin.URL(s.Config.Admin)}
+		facts := []any{
+			"roles", roles, "kafka", s.Kafka != nil, "admin", adminAddress.Addr().String(), "dashboard", admin.URL(s.Config.Admin),
+		}
 		if api != nil {
 			facts = append(facts, "api", admin.URL(s.Config.API)+"/v1/views/")
 		}
@@ -135,16 +140,22 @@ func (s *Service) Run(ctx context.Context, roles []string) error {
 			start(func(ctx context.Context) { s.Source.Watch(ctx, s.board) })
 			start(s.Catalog.Watch)
 		}
-		if s.loading.Store(loads); loads {
+		s.loading.Store(loads)
+		if loads {
 			start(func(ctx context.Context) { s.gate.Run(ctx, s.board) })
 		} else if has(ingest.Part) {
 			start(s.gate.RunWithoutLoads)
 		}
 		if has(ingest.Part) {
-			start(ingest.Ingest{Config: s.Config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Store: s.Store, Peers: s.Peers, Owner: s.Owner, Board: s.board, Log: s.log, Registry: s.registry}.Run)
+			start(ingest.Ingest{
+				Config: s.Config, Source: s.Source, Catalog: s.Catalog, Frames: s.frames, Store: s.Store, Peers: s.Peers, Owner: s.Owner,
+				Board: s.board, Log: s.log, Registry: s.registry,
+			}.Run)
 		}
 		if has(projector.Part) {
-			start(projector.Projector{Frames: s.frames, Store: s.Store, Filler: s.filler, Catalog: s.Catalog, Board: s.board, Log: s.log, Registry: s.registry}.Run)
+			start(projector.Projector{
+				Frames: s.frames, Store: s.Store, Filler: s.filler, Catalog: s.Catalog, Board: s.board, Log: s.log, Registry: s.registry,
+			}.Run)
 		}
 		if has(repair.Part) {
 			start(repair.Role{Walker: s.walker(nil), Kafka: s.Kafka, Board: s.board, Registry: s.registry}.Run)

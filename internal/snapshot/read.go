@@ -48,7 +48,8 @@ func (p *parser) feed(record []byte) (finished []store.Saved, err error) {
 	for line := range strings.Lines(string(record)) {
 		line, whole := strings.CutSuffix(line, "\n")
 		if !whole || p.partial.Len() > 0 {
-			if p.partial.WriteString(line); !whole {
+			p.partial.WriteString(line)
+			if !whole {
 				break
 			}
 			line = p.partial.String()

@@ -54,14 +54,18 @@ type stream struct {
 
 // Begin starts a snapshot from each shard's state. Every load that is added must have the state's cursor.
 func Begin(archive *framelog.Archive, states []store.State) (*Writer, error) {
-	w := &Writer{archive: archive, manifest: Manifest{Version: Version, ID: rand.Text()[:12], TakenAt: time.Now()}, streams: make([]stream, len(states))}
+	w := &Writer{
+		archive: archive, manifest: Manifest{Version: Version, ID: rand.Text()[:12], TakenAt: time.Now()},
+		streams: make([]stream, len(states)),
+	}
 	for number, state := range states {
 		_, end, err := archive.Span(framelog.Snapshots, number)
 		if err != nil {
 			return nil, err
 		}
 		w.manifest.Shards = append(w.manifest.Shards, Shard{
-			Timeline: state.Timeline, Cursor: state.Cursor, GTIDs: state.GTIDs, FreshAt: state.FreshAt, Views: state.Views, NextFrame: state.Offset, From: end,
+			Timeline: state.Timeline, Cursor: state.Cursor, GTIDs: state.GTIDs, FreshAt: state.FreshAt, Views: state.Views,
+			NextFrame: state.Offset, From: end,
 		})
 	}
 	return w, nil
@@ -70,7 +74,8 @@ func Begin(archive *framelog.Archive, states []store.State) (*Writer, error) {
 // Add appends an entry to its shard.
 func (w *Writer) Add(ctx context.Context, v *view.View, key view.Key, loaded *view.Loaded) error {
 	line, err := json.Marshal(header{
-		v.ID, key.ID, key.Text, loaded.Timeline, loaded.Lo, loaded.Hi, loaded.At.UnixMicro(), v.Keep, loaded.Complete, loaded.Doubtful, len(loaded.Rows.Rows),
+		v.ID, key.ID, key.Text, loaded.Timeline, loaded.Lo, loaded.Hi, loaded.At.UnixMicro(), v.Keep, loaded.Complete, loaded.Doubtful,
+		len(loaded.Rows.Rows),
 	}, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return err
@@ -110,7 +115,8 @@ func (w *Writer) Finish(ctx context.Context) (*Manifest, error) {
 	for number := range shards {
 		err := w.flush(ctx, number)
 		_, end, spanErr := w.archive.Span(framelog.Snapshots, number)
-		if w.manifest.Shards[number].To = end; cmp.Or(err, spanErr) != nil {
+		w.manifest.Shards[number].To = end
+		if cmp.Or(err, spanErr) != nil {
 			return nil, cmp.Or(err, spanErr)
 		}
 	}

@@ -95,7 +95,9 @@ func (s *Source) explainBinlog(err error) error {
 	refusal, refused := errors.AsType[*gomysql.MyError](err)
 	switch {
 	case refused && (refusal.Code == codeSameServerID || strings.Contains(refusal.Message, "same server_")):
-		return &health.Problem{Cause: "another replica took Freshet's server id", Fix: "none: Freshet reconnects with a new id", Passing: true}
+		return &health.Problem{
+			Cause: "another replica took Freshet's server id", Fix: "none: Freshet reconnects with a new id", Passing: true,
+		}
 	case errors.Is(err, ErrBinlogGone):
 		return err
 	case refused && refusal.Code == codeCannotSend:

@@ -88,7 +88,8 @@ func (s *Source) DescribeQuery(ctx context.Context, query string, tables []*Tabl
 }
 
 // MariaDB reports a UUID or an address in a result as CHAR. Each type is told by which of these texts it takes, and how it prints that.
-const addressProbe = "CONCAT_WS('/', COALESCE(%s, '00000000000000000000000000000001'), COALESCE(%[1]s, '0::1'), COALESCE(%[1]s, '01.1.1.1'))"
+const addressProbe = "CONCAT_WS('/', COALESCE(%s, '00000000000000000000000000000001'), COALESCE(%[1]s, '0::1'), COALESCE(%[1]s, " +
+	"'01.1.1.1'))"
 
 var addressTypes = map[string]string{"00000000-0000-0000-0000-000000000001": "uuid", "::1": "inet6", "1.1.1.1": "inet4"}
 

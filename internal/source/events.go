@@ -45,7 +45,8 @@ type eventReader struct {
 // next reads and handles one event. A failure of handle is returned apart from one of the link.
 func (r *eventReader) next(conn packetSource) (failure, err error) {
 	*r = eventReader{handle: r.handle, checksummed: r.checksummed}
-	if err = conn.ReadPacketTo(r); err == nil {
+	err = conn.ReadPacketTo(r)
+	if err == nil {
 		err = r.verify(conn)
 	}
 	if r.rest == nil {
@@ -58,7 +59,8 @@ func (r *eventReader) next(conn packetSource) (failure, err error) {
 		_, _ = r.rest.Write(r.packet) // fails only if handle has, which is reported below
 	}
 	_ = r.rest.CloseWithError(err)
-	if failure = <-r.handled; err != nil { // handle's failure is then only the link's echo
+	failure = <-r.handled
+	if err != nil { // handle's failure is then only the link's echo
 		failure = nil
 	}
 	return failure, err
@@ -110,7 +112,8 @@ func (r *eventReader) verify(conn packetSource) error {
 		case !r.sized:
 			return io.ErrUnexpectedEOF
 		}
-		if event = event[1:]; event[4] == byte(replication.FORMAT_DESCRIPTION_EVENT) {
+		event = event[1:]
+		if event[4] == byte(replication.FORMAT_DESCRIPTION_EVENT) {
 			r.checksummed = HasChecksums(event)
 			return nil
 		}

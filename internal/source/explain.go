@@ -53,7 +53,8 @@ func (s *Source) explain(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case hasCode(err, codeAccessDenied, codeHostDenied, codeNoPassword):
-		problem.Fix = "correct the user and password in mysql.dsn; check that the account may connect from this host, and whether it requires TLS"
+		problem.Fix = "correct the user and password in mysql.dsn; check that the account may connect from this host, " +
+			"and whether it requires TLS"
 	case hasCode(err, codeUnknownDatabase):
 		problem.Fix = "correct the database name at the end of mysql.dsn"
 	case hasCode(err, codeDatabaseDenied):

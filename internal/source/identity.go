@@ -142,7 +142,8 @@ func (s *Source) withConnection(ctx context.Context, pool *sql.DB, use func(*sql
 	identity := s.Identity()
 	for range 3 {
 		if identity == nil {
-			if identity, err = s.Identify(ctx); err != nil {
+			identity, err = s.Identify(ctx)
+			if err != nil {
 				return err
 			}
 		}
@@ -150,11 +151,13 @@ func (s *Source) withConnection(ctx context.Context, pool *sql.DB, use func(*sql
 		if connErr != nil {
 			return s.explain(connErr)
 		}
-		if err = use(conn, identity); err != nil && !refusedLoad(err) { // it may be left inside a transaction
+		err = use(conn, identity)
+		if err != nil && !refusedLoad(err) { // it may be left inside a transaction
 			_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 		}
 		_ = conn.Close()
-		if identity = nil; !errors.Is(err, errOtherTimeline) {
+		identity = nil
+		if !errors.Is(err, errOtherTimeline) {
 			return s.explain(err)
 		}
 	}

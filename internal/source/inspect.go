@@ -45,7 +45,8 @@ var (
 	}
 	mysqlSettings = []setting{
 		{"gtid_mode", "ON", "transactions have no positions", StopsStream,
-			"SET PERSIST enforce_gtid_consistency = ON; SET PERSIST gtid_mode = OFF_PERMISSIVE; SET PERSIST gtid_mode = ON_PERMISSIVE; SET PERSIST gtid_mode = ON" +
+			"SET PERSIST enforce_gtid_consistency = ON; SET PERSIST gtid_mode = OFF_PERMISSIVE; SET PERSIST gtid_mode = ON_PERMISSIVE; " +
+				"SET PERSIST gtid_mode = ON" +
 				" /* with replicas, finish each step on every server before the next */"},
 		{"binlog_order_commits", "ON", "commits can show out of order", StopsStream, ""},
 	}

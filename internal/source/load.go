@@ -80,7 +80,9 @@ func (s *Source) Scan(ctx context.Context, tables []*Table, query string, row Ro
 	return moment, s.explain(err)
 }
 
-func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, tables []*Table, selects []string, row RowFunc) (Moment, error) {
+func (s *Source) load(
+	ctx context.Context, conn *sql.Conn, identity *Identity, tables []*Table, selects []string, row RowFunc,
+) (Moment, error) {
 	if err := s.requireSound(identity); err != nil {
 		return Moment{}, err
 	}
@@ -89,7 +91,8 @@ func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, t
 	var statements []string
 	if identity.MariaDB() {
 		var err error
-		if opening, moment.Doubtful, err = awaitVisible(ctx, conn, identity.readExecuted()); err != nil {
+		opening, moment.Doubtful, err = awaitVisible(ctx, conn, identity.readExecuted())
+		if err != nil {
 			return Moment{}, err
 		}
 		statements = slices.Concat([]string{"START TRANSACTION WITH CONSISTENT SNAPSHOT"}, selects, []string{"COMMIT"})
@@ -141,7 +144,8 @@ func (s *Source) load(ctx context.Context, conn *sql.Conn, identity *Identity, t
 	}
 	moment.Lo, moment.Hi = position.Of(lo), position.Of(hi)
 	if s.primary != nil {
-		if moment.At = s.FreshAt(identity.Timeline, lo); time.Since(moment.At) > s.maxStaleness {
+		moment.At = s.FreshAt(identity.Timeline, lo)
+		if time.Since(moment.At) > s.maxStaleness {
 			return Moment{}, ErrBehind
 		}
 	}

@@ -58,7 +58,10 @@ func (s *Source) readPosition() (now Reading, err error) {
 		results := send(ctx, conn, readOwned, identity.readExecuted()+", @@read_only, "+readAllowance+" /*!80000 , @@global.gtid_purged */")
 		owned, row := results.first(), results.first()
 		s.verify(results, identity, row.at(0))
-		now = Reading{identity.Timeline, results.set(identity, row.at(1)), results.set(identity, logged(owned, row)), results.set(identity, row.at(5))}
+		now = Reading{
+			identity.Timeline, results.set(identity, row.at(1)), results.set(identity, logged(owned, row)),
+			results.set(identity, row.at(5)),
+		}
 		s.connections.noteAllowance(row.at(3), row.at(4))
 		if err := results.close(); err != nil || !IsOn(row.at(2)) || s.primary != nil {
 			return err
@@ -119,7 +122,8 @@ func (s *Source) sample(ctx context.Context) error {
 	}
 	sample := Sample{now, at, now.Executed}
 	if s.primary != nil {
-		if sample.committed, err = s.readPrimary(ctx); err != nil {
+		sample.committed, err = s.readPrimary(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -188,7 +192,8 @@ func (s *Source) readBarrier() (position.Token, error) {
 	}
 	if err == nil && s.primary != nil {
 		var committed position.Set
-		if committed, err = s.readPrimary(ctx); err == nil {
+		committed, err = s.readPrimary(ctx)
+		if err == nil {
 			now, err = s.await(ctx, func(now Reading) bool { return now.Executed.Contain(committed) })
 		}
 	}

@@ -28,14 +28,20 @@ func rowOf(text string) record {
 func TestTopologies(t *testing.T) {
 	const running, galera = "Replica_SQL_Running=Yes ", "wsrep_provider=/lib/galera.so "
 	for name, c := range map[string]struct{ status, variables, channel, role, problem string }{
-		"stock MariaDB":       {variables: "log_slave_updates=OFF wsrep_provider=none"},
-		"promoted":            {variables: "log_replica_updates=OFF", channel: "Replica_SQL_Running=No Replicate_Do_DB=a"},
-		"paused":              {variables: "read_only=ON", channel: "Replica_SQL_Running=No", role: "a replica"},
-		"named connection":    {status: "slaves_running=1", variables: "log_slave_updates=OFF", role: "a replica", problem: "log_slave_updates"},
-		"logging turned off":  {variables: "init_replica=SET/**/SQL_LOG_BIN=0", channel: running, role: "a replica", problem: "sql_log_bin"},
-		"Galera, not joined":  {variables: galera + "log_slave_updates=OFF", problem: "log_slave_updates"},
-		"Galera, alone":       {status: "wsrep_cluster_size=1", variables: galera + "log_slave_updates=ON wsrep_gtid_mode=OFF"},
-		"Galera":              {status: "wsrep_cluster_size=3", variables: galera + "wsrep_gtid_mode=OFF", role: "Galera", problem: "gtid_mode"},
+		"stock MariaDB": {variables: "log_slave_updates=OFF wsrep_provider=none"},
+		"promoted":      {variables: "log_replica_updates=OFF", channel: "Replica_SQL_Running=No Replicate_Do_DB=a"},
+		"paused":        {variables: "read_only=ON", channel: "Replica_SQL_Running=No", role: "a replica"},
+		"named connection": {
+			status: "slaves_running=1", variables: "log_slave_updates=OFF", role: "a replica", problem: "log_slave_updates",
+		},
+		"logging turned off": {
+			variables: "init_replica=SET/**/SQL_LOG_BIN=0", channel: running, role: "a replica", problem: "sql_log_bin",
+		},
+		"Galera, not joined": {variables: galera + "log_slave_updates=OFF", problem: "log_slave_updates"},
+		"Galera, alone":      {status: "wsrep_cluster_size=1", variables: galera + "log_slave_updates=ON wsrep_gtid_mode=OFF"},
+		"Galera": {
+			status: "wsrep_cluster_size=3", variables: galera + "wsrep_gtid_mode=OFF", role: "Galera", problem: "gtid_mode",
+		},
 		"group's primary":     {variables: "group_replication_group_name=g group_replication_single_primary_mode=ON"},
 		"group's secondary":   {variables: "group_replication_group_name=g read_only=ON", role: "a replica"},
 		"group of primaries":  {variables: "group_replication_group_name=g group_replication_single_primary_mode=OFF", role: "several"},
@@ -44,7 +50,8 @@ func TestTopologies(t *testing.T) {
 		"USE mysql is hidden": {channel: running + "Replicate_Ignore_DB=mysql", role: "a replica", problem: "replicate_ignore_db = mysql"},
 		"a server ignored":    {channel: running + "Replicate_Ignore_Server_Ids=7", role: "a replica", problem: "server_ids = 7"},
 		"marked events": {
-			status: "slaves_running=1", variables: "replicate_events_marked_for_skip=FILTER_ON_SLAVE", role: "a replica", problem: "marked_for_skip",
+			status: "slaves_running=1", variables: "replicate_events_marked_for_skip=FILTER_ON_SLAVE", role: "a replica",
+			problem: "marked_for_skip",
 		},
 	} {
 		server := topology{status: pairs(c.status), variables: pairs("read_only=OFF " + c.variables)}

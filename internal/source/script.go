@@ -29,7 +29,8 @@ func (s *script) each(row func(values []sql.RawBytes) error) (columns []string) 
 	if s.err == nil && s.started && !s.rows.NextResultSet() {
 		s.err = cmp.Or(s.rows.Err(), errors.New("the server sent too few results"))
 	}
-	if s.started = true; s.err == nil {
+	s.started = true
+	if s.err == nil {
 		columns, s.err = s.rows.Columns()
 	}
 	if s.err != nil {
@@ -40,7 +41,8 @@ func (s *script) each(row func(values []sql.RawBytes) error) (columns []string) 
 		targets[i] = &values[i]
 	}
 	for s.err == nil && s.rows.Next() {
-		if s.err = s.rows.Scan(targets...); s.err == nil {
+		s.err = s.rows.Scan(targets...)
+		if s.err == nil {
 			s.err = row(values)
 		}
 	}

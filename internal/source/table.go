@@ -35,7 +35,8 @@ func (s *Source) Written(name string) TableName {
 
 // Tables lists those of the DSN's database that the account can see, largest first.
 func (s *Source) Tables(ctx context.Context) (names []TableName, err error) {
-	const query = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type NOT IN ('VIEW', 'SEQUENCE') ORDER BY data_length DESC, table_name"
+	const query = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type NOT IN ('VIEW', " +
+		"'SEQUENCE') ORDER BY data_length DESC, table_name"
 	err = s.query(ctx, []string{query}, func(results *script) {
 		for _, table := range results.all() {
 			names = append(names, s.Name("", table.at(0)))
@@ -98,10 +99,11 @@ const identifier = "`(?:[^`]|``)+`"
 var (
 	engine      = regexp.MustCompile(`\n\) (?:/\*.*?\*/ )?ENGINE=(\w+)(.*)`)
 	identifiers = regexp.MustCompile(identifier)
-	foreignKey  = regexp.MustCompile(strings.ReplaceAll(`\n  CONSTRAINT # FOREIGN KEY (\((?:#|, ?)+\)) REFERENCES (#(?:\.#)?) (\((?:#|, ?)+\))(.*)`, "#", identifier))
-	deleteActs  = regexp.MustCompile(`ON DELETE (CASCADE|SET)`)
-	updateActs  = regexp.MustCompile(`ON UPDATE (CASCADE|SET)`)
-	counter     = regexp.MustCompile(`^ AUTO_INCREMENT=\d+`)
+	foreignKey  = regexp.MustCompile(strings.ReplaceAll(`\n  CONSTRAINT # FOREIGN KEY (\((?:#|, ?)+\)) REFERENCES (#(?:\.#)?) `+
+		`(\((?:#|, ?)+\))(.*)`, "#", identifier))
+	deleteActs = regexp.MustCompile(`ON DELETE (CASCADE|SET)`)
+	updateActs = regexp.MustCompile(`ON UPDATE (CASCADE|SET)`)
+	counter    = regexp.MustCompile(`^ AUTO_INCREMENT=\d+`)
 )
 
 // definition is SHOW CREATE TABLE's text without the counter that inserts move.
@@ -136,7 +138,9 @@ func (s *Source) describe(ctx context.Context, name TableName, known *Table) (*T
 			return known, nil
 		}
 		if err == nil {
-			err = s.queryDefinitions(ctx, []string{"SHOW FULL COLUMNS FROM " + name.SQL(), "SHOW INDEX FROM " + name.SQL(), name.showCreate()},
+			err = s.queryDefinitions(ctx, []string{
+				"SHOW FULL COLUMNS FROM " + name.SQL(), "SHOW INDEX FROM " + name.SQL(), name.showCreate(),
+			},
 				func(results *script) {
 					columns, indexes, again = results.all(), results.all(), definition(results.first())
 				})
@@ -144,14 +148,19 @@ func (s *Source) describe(ctx context.Context, name TableName, known *Table) (*T
 		switch {
 		case hasCode(err, codeDeadlock): // with DDL that locks several tables
 		case hasCode(err, codeUnknownTable, codeUnknownDatabase):
-			return nil, &health.Problem{Cause: "table " + name.String() + " does not exist", Fix: "create " + name.SQL() + ", or correct its name in the configuration", Err: ErrNoTable}
+			return nil, &health.Problem{
+				Cause: "table " + name.String() + " does not exist",
+				Fix:   "create " + name.SQL() + ", or correct its name in the configuration", Err: ErrNoTable,
+			}
 		case hasCode(err, codeTableDenied) && strings.Contains(err.Error(), "SHOW VIEW"):
 			if known == nil || known.Engine != "" {
 				known = &Table{Name: name}
 			}
 			return known, nil
 		case hasCode(err, codeTableDenied, codeColumnDenied):
-			return nil, &health.Problem{Cause: "table " + name.String() + " does not exist, or Freshet may not read it", Fix: s.grant("SELECT", name.SQL())}
+			return nil, &health.Problem{
+				Cause: "table " + name.String() + " does not exist, or Freshet may not read it", Fix: s.grant("SELECT", name.SQL()),
+			}
 		case err != nil:
 			return nil, passing(err)
 		case text == again:
@@ -171,7 +180,8 @@ func (s *Source) newTable(ctx context.Context, name TableName, text string, colu
 			return nil, err
 		}
 		c.Invisible = strings.Contains(described.get("Extra"), "INVISIBLE")
-		if c.Kind == column.Text && strings.Contains(text, "CHECK (json_valid("+column.Quote(c.Name)+"))") && strings.HasPrefix(c.Type, "longtext") {
+		if c.Kind == column.Text && strings.Contains(text, "CHECK (json_valid("+column.Quote(c.Name)+"))") &&
+			strings.HasPrefix(c.Type, "longtext") {
 			c.Kind = column.JSON // MariaDB's JSON
 		}
 		table.Columns = append(table.Columns, c)

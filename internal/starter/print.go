@@ -98,7 +98,8 @@ func value(v any) string {
 	var node yaml.Node
 	_ = node.Encode(v) // texts cannot fail
 	for _, each := range append(node.Content, &node) {
-		if each.Value = strings.ReplaceAll(each.Value, "${", "$${"); each.Kind == yaml.SequenceNode {
+		each.Value = strings.ReplaceAll(each.Value, "${", "$${")
+		if each.Kind == yaml.SequenceNode {
 			each.Style = yaml.FlowStyle
 		} else if comment(each.Value) != each.Value {
 			each.Style = yaml.DoubleQuotedStyle

@@ -84,7 +84,9 @@ func keyColumns(table *source.Table) (keys []string) {
 }
 
 func unique(table *source.Table, key string) bool {
-	return slices.ContainsFunc(table.Indexes, func(index source.Index) bool { return index.Unique && slices.Equal(index.Columns, []string{key}) })
+	return slices.ContainsFunc(table.Indexes, func(index source.Index) bool {
+		return index.Unique && slices.Equal(index.Columns, []string{key})
+	})
 }
 
 func parentOf(table *source.Table, key string) *source.TableName {
@@ -107,7 +109,8 @@ func byTime(table *source.Table, index source.Index, key string) bool {
 // fitName makes a name that the configuration takes, and that is not among those taken.
 func fitName(wanted, otherwise string, taken map[string]*config.View) string {
 	stem := strings.Trim(unfitForName.ReplaceAllString(wanted, "_"), "_-")
-	if stem = stem[:min(len(stem), 60)]; stem == "" {
+	stem = stem[:min(len(stem), 60)]
+	if stem == "" {
 		stem = otherwise
 	}
 	name := stem

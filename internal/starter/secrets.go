@@ -13,7 +13,8 @@ import (
 // and a missed one publishes it, so they lean towards secrets.
 const (
 	secretKeys = `(api|access|private|priv|activation|auth|authentication|license|licence|encryption|signing|session|consumer|master|` +
-		`app|client|server|login|remember|reset|recovery|security|shared|stripe|webhook|ssh|hmac|unsubscribe|confirmation|verification|invite) ?keys?`
+		`app|client|server|login|remember|reset|recovery|security|shared|stripe|webhook|ssh|hmac|unsubscribe|confirmation|` +
+		`verification|invite) ?keys?`
 	secretCodes = `(access|activation|auth|authorization|backup|confirm|confirmation|invitation|invite|login|recovery|reset|security|` +
 		`sms|unlock|verification|verify|factor|time|magic|salted) ?(codes?|hash|digest|answers?|seeds?)`
 	secretWords = `pass ?(wo?r)?ds?|passphrases?|passcodes?|passkeys?|secrets?|credentials?|magic ?links?|` + secretKeys + `|` + secretCodes

@@ -43,7 +43,8 @@ func New(ctx context.Context, cfg *config.Config, tables []string) (*Draft, erro
 	database, named := src.Name("", "").Database, len(tables) > 0
 	d := &Draft{name: fitName(database, "freshet", nil), dsn: cfg.MySQL.DSN, redisURL: cfg.Redis.URL}
 	if !named {
-		if tables, err = d.largestTables(ctx, src); err != nil {
+		tables, err = d.largestTables(ctx, src)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -59,7 +60,8 @@ func New(ctx context.Context, cfg *config.Config, tables []string) (*Draft, erro
 		return nil, err
 	}
 	if len(d.proposals) == 0 {
-		return nil, fmt.Errorf("database %s has no table that this account can read and Freshet can cache\n%s", database, strings.Join(d.leftOut, "\n"))
+		return nil, fmt.Errorf("database %s has no table that this account can read and Freshet can cache\n%s", database,
+			strings.Join(d.leftOut, "\n"))
 	}
 	d.Findings, err = check.MySQL(ctx, src, newCatalog(cfg, src), true)
 	return d, err
@@ -68,7 +70,8 @@ func New(ctx context.Context, cfg *config.Config, tables []string) (*Draft, erro
 func (d *Draft) largestTables(ctx context.Context, src *source.Source) (written []string, err error) {
 	names, err := src.Tables(ctx)
 	if len(names) > mostTables {
-		d.leftOut = append(d.leftOut, fmt.Sprintf("all but the %d largest of %d tables; name those that you want: freshet init TABLE...", mostTables, len(names)))
+		d.leftOut = append(d.leftOut, fmt.Sprintf("all but the %d largest of %d tables; name those that you want: freshet init TABLE...",
+			mostTables, len(names)))
 	}
 	for _, name := range names[:min(len(names), mostTables)] {
 		if strings.Contains(name.Table, ".") { // which would be taken for a database's

@@ -64,7 +64,8 @@ func (s *Status) findStaleShards() {
 		s.add(Problem{
 			Subject: "pipeline",
 			Cause:   fmt.Sprintf("%d of %d shards are further behind than max_staleness, so their reads go to MySQL", stale, len(s.Shards)),
-			Fix:     "mend any other problem first; with none, a backlog is being worked off, and more projectors or Redis nodes would help",
+			Fix: "mend any other problem first; with none, a backlog is being worked off, " +
+				"and more projectors or Redis nodes would help",
 		})
 	}
 }

@@ -84,12 +84,15 @@ func (r Reader) Read(ctx context.Context) *Status {
 		s.Shards = append(s.Shards, shard)
 	}
 	s.fail(source.Part, sourceErr)
-	if s.fail(redisconn.Part, storeErr); storeErr == nil {
+	s.fail(redisconn.Part, storeErr)
+	if storeErr == nil {
 		s.findMissingRoles(r.Roles)
 		s.findStaleShards()
 	}
 	if databaseOff {
-		s.add(Problem{Subject: source.Part, Cause: "loads are switched off, so keys that are not cached get 503", Fix: "run: freshet db on"})
+		s.add(Problem{
+			Subject: source.Part, Cause: "loads are switched off, so keys that are not cached get 503", Fix: "run: freshet db on",
+		})
 	}
 	for _, p := range s.Processes {
 		for _, problem := range p.Problems {
@@ -101,12 +104,14 @@ func (r Reader) Read(ctx context.Context) *Status {
 }
 
 func (r Reader) readStore(ctx context.Context, s *Status) (states []store.State, databaseOff bool, err error) {
-	if s.Processes, err = coordination.Announced[Process](ctx, r.Peers); err != nil {
+	s.Processes, err = coordination.Announced[Process](ctx, r.Peers)
+	if err != nil {
 		return nil, false, err
 	}
 	databaseOff, switchErr := r.Peers.DatabaseOff(ctx)
 	var passErr, salesErr error
-	if s.LastRepair, passErr = r.Peers.LastPass(ctx); r.Config.Sales != nil {
+	s.LastRepair, passErr = r.Peers.LastPass(ctx)
+	if r.Config.Sales != nil {
 		s.Sales, salesErr = salestore.New(r.Store.Redis).Sales(ctx)
 	}
 	states, err = r.Store.States(ctx)

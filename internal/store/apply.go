@@ -72,7 +72,8 @@ func (s *Store) stateAt(ctx context.Context, key string) (State, error) {
 func (s *Store) States(ctx context.Context) (states []State, err error) {
 	states = make([]State, len(s.keys.shards))
 	for shard := range states {
-		if states[shard], err = s.State(ctx, shard); err != nil {
+		states[shard], err = s.State(ctx, shard)
+		if err != nil {
 			return nil, err
 		}
 	}

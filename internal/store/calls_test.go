@@ -70,7 +70,11 @@ func everyScript(t *testing.T, st *store.Store, call func(func() (any, error)) a
 	step(func() (any, error) { return st.Acquire(ctx, lease, store.Need{}, time.Hour) })
 	apply(1, frame.Frame{From: 1, To: 2, Changes: []frame.Change{{At: 2, View: list.ID, Key: key.ID, After: frame.Image("2 {}")}}})
 	step(func() (any, error) { return st.Install(ctx, lease, &loaded, time.Time{}) })
-	apply(2, frame.Frame{From: 2, To: 3, Changes: []frame.Change{{At: 3, View: list.ID, Key: key.ID, Before: frame.Image("1 {}"), After: frame.Image("3 {}")}}})
+	apply(2, frame.Frame{
+		From: 2, To: 3, Changes: []frame.Change{
+			{At: 3, View: list.ID, Key: key.ID, Before: frame.Image("1 {}"), After: frame.Image("3 {}")},
+		},
+	})
 	step(func() (any, error) { return nil, st.DropView(ctx, 0, list.ID) })
 	step(func() (any, error) {
 		return nil, st.Rewind(ctx, 0, store.State{Timeline: "t", Cursor: 1, FreshAt: loadedAt, Offset: 1, Views: []string{list.ID}}, 0)

@@ -2,7 +2,6 @@ package store
 
 import (
 	"fmt"
-	"strconv"
 
 	"freshet/internal/redisconn"
 )
@@ -22,7 +21,8 @@ func (k keyspace) withShards(shards int) keyspace {
 	k.shards = nil
 	for shard := range shards {
 		for salt := 0; len(k.shards) == shard; salt++ {
-			if tag := strconv.Itoa(shard) + "/" + strconv.Itoa(shards) + "." + strconv.Itoa(salt); redisconn.Slot(tag)*shards/redisconn.ClusterSlots == shard {
+			tag := fmt.Sprintf("%d/%d.%d", shard, shards, salt)
+			if redisconn.Slot(tag)*shards/redisconn.ClusterSlots == shard {
 				k.shards = append(k.shards, fmt.Sprintf("%s{%s}:", k.prefix, tag))
 			}
 		}

@@ -65,7 +65,8 @@ func (l *lane) probe() {
 	for open := l.store.open; ; {
 		ctx, cancel := context.WithTimeout(open, redisconn.CallTimeout)
 		err := l.store.client.Exists(ctx, l.store.keys.state(l.shard)).Err()
-		if cancel(); !unreachable(err) || health.Pause(open, probeEvery) != nil {
+		cancel()
+		if !unreachable(err) || health.Pause(open, probeEvery) != nil {
 			return
 		}
 	}

@@ -115,7 +115,8 @@ func expiry(of config.TTL, notBefore time.Time) (ttl, renewAt int64) {
 // appendArgs gives what writeEntry, in lua/entry.lua, takes.
 func (e *Saved) appendArgs(args []any, notBefore time.Time) []any {
 	ttl, renewAt := expiry(e.TTL, notBefore)
-	args = append(args, int64(e.Lo), int64(e.Hi), e.Keep, redisconn.Flag(e.Complete), redisconn.Flag(e.Doubtful), e.At.UnixMicro(), renewAt, ttl, e.KeyText)
+	args = append(args, int64(e.Lo), int64(e.Hi), e.Keep, redisconn.Flag(e.Complete), redisconn.Flag(e.Doubtful), e.At.UnixMicro(), renewAt,
+		ttl, e.KeyText)
 	for i := range e.Rows.Rows {
 		args = append(args, (*string)(&e.Rows.Rows[i])) // a pointer needs no allocation to become an argument
 	}

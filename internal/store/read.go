@@ -212,7 +212,8 @@ func newSnapshot(state []any, header string) (snapshot Snapshot) {
 	if len(state) > 0 {
 		epoch, _ := state[0].(string)
 		snapshot.State = parseState(state[1:])
-		if snapshot.Covered = epoch != "" && snapshot.Timeline != ""; snapshot.Covered {
+		snapshot.Covered = epoch != "" && snapshot.Timeline != ""
+		if snapshot.Covered {
 			snapshot.Entry = parseHeader(header, epoch)
 		}
 	}
@@ -235,23 +236,40 @@ func (s *Store) commit(ctx context.Context, transaction redis.Pipeliner) error {
 
 // parseHeader reads what lua/entry.lua writes, and returns nil unless it is an entry of the epoch.
 func parseHeader(header, epoch string) *Entry {
-	fields := strings.SplitN(header, " ", 12)
-	if len(fields) != 12 || fields[0] != "~E" || fields[1] != epoch {
+	// The header's fields, in order. Those from lo to renewAt are numbers.
+	const (
+		kind = iota
+		itsEpoch
+		lo
+		hi
+		_ // keep
+		complete
+		hidden
+		loadedAt
+		renewAt
+		_ // holder
+		_ // heldUntil
+		keyText
+		fieldCount
+	)
+	fields := strings.SplitN(header, " ", fieldCount)
+	if len(fields) != fieldCount || fields[kind] != "~E" || fields[itsEpoch] != epoch {
 		return nil
 	}
-	var numbers [7]int64 // lo, hi, keep, complete, hidden, loadedAt, renewAt
-	for i := range numbers {
+	var numbers [fieldCount]int64
+	for field := lo; field <= renewAt; field++ {
 		var err error
-		if numbers[i], err = strconv.ParseInt(fields[2+i], 10, 64); err != nil {
+		numbers[field], err = strconv.ParseInt(fields[field], 10, 64)
+		if err != nil {
 			return nil
 		}
 	}
 	entry := &Entry{
-		Complete: numbers[3] == 1, Lo: position.Position(numbers[0]), Hi: position.Position(numbers[1]),
-		Hidden: numbers[4] == 1, LoadedAt: time.UnixMicro(numbers[5]), KeyText: fields[11],
+		Complete: numbers[complete] == 1, Lo: position.Position(numbers[lo]), Hi: position.Position(numbers[hi]),
+		Hidden: numbers[hidden] == 1, LoadedAt: time.UnixMicro(numbers[loadedAt]), KeyText: fields[keyText],
 	}
-	if numbers[6] != 0 {
-		entry.RenewAt = time.UnixMilli(numbers[6])
+	if numbers[renewAt] != 0 {
+		entry.RenewAt = time.UnixMilli(numbers[renewAt])
 	}
 	return entry
 }

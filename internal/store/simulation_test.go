@@ -111,7 +111,9 @@ func (s *simulation) startProjector(number int) {
 	p := &steppedProjector{s: s, waiting: make(chan struct{}), batches: make(chan []framelog.Record), stop: func() { cancel(); <-ended }}
 	go func() {
 		defer close(ended)
-		projector.Projector{Frames: p, Store: s.projecting, Board: health.NewBoard(quiet), Log: quiet, Registry: prometheus.NewRegistry()}.Run(ctx)
+		projector.Projector{
+			Frames: p, Store: s.projecting, Board: health.NewBoard(quiet), Log: quiet, Registry: prometheus.NewRegistry(),
+		}.Run(ctx)
 	}()
 	<-p.waiting
 	s.projectors[number] = p
@@ -209,7 +211,9 @@ func (s *simulation) rollBack() {
 // failOver loses the last commits, so that the same positions then mean other rows.
 func (s *simulation) failOver() {
 	kept := s.between(max(0, s.source().logged()-3), s.source().logged())
-	s.timelines = append(s.timelines, &timeline{position.Timeline(fmt.Sprint("t", len(s.timelines))), slices.Clone(s.source().commits[:kept+1]), kept})
+	s.timelines = append(s.timelines, &timeline{
+		position.Timeline(fmt.Sprint("t", len(s.timelines))), slices.Clone(s.source().commits[:kept+1]), kept,
+	})
 	s.ingests[0] = ingestAt{s.source(), kept}
 }
 
@@ -332,7 +336,8 @@ func newSimulator(t *testing.T, rules *processRules) func(seed uint64) (*simulat
 			s.trace = append(s.trace, e.name)
 			e.happen()
 			if err := s.check(); err != nil {
-				return s, fmt.Errorf("FRESHET_SEED=%d fails at step %d: %w; the last steps were: %s", seed, step, err, strings.Join(s.trace[max(0, step-30):], ", "))
+				return s, fmt.Errorf("FRESHET_SEED=%d fails at step %d: %w; the last steps were: %s", seed, step, err,
+					strings.Join(s.trace[max(0, step-30):], ", "))
 			}
 		}
 		return s, nil

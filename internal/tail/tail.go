@@ -73,7 +73,10 @@ func Run(ctx context.Context, log framelog.Log, filter Filter, show func(Event) 
 func (f Filter) takes(name string) bool { return f.View == "" || f.View == name }
 
 func eventOf(change *frame.Change, at time.Time) Event {
-	event := Event{Kind: Invalidate, Time: at, Position: change.At, View: view.NameOf(change.View), Key: cmp.Or(change.Text, change.Spelling, &change.Key)}
+	event := Event{
+		Kind: Invalidate, Time: at, Position: change.At, View: view.NameOf(change.View),
+		Key: cmp.Or(change.Text, change.Spelling, &change.Key),
+	}
 	if change.Before != nil {
 		event.Kind, event.Before = "delete", jsontext.Value(view.Row(change.Before).JSON())
 	}

@@ -213,8 +213,10 @@ func NewShop(t testing.TB, size shop.Size, options ...Option) *Bed {
 
 // Sell adds a sales section, with an account that has only the grants that the manual names.
 func (b *Bed) Sell(addr, hold string) {
-	b.Exec(fmt.Sprintf("CREATE USER IF NOT EXISTS %[1]s_sales IDENTIFIED BY ?; GRANT SELECT, UPDATE ON sales TO %[1]s_sales; GRANT SELECT, INSERT, UPDATE ON sale_reservations TO %[1]s_sales", b.Name), Password)
-	b.Settings["sales"] = fmt.Sprintf("{dsn: %q, table: sales, reservations: sale_reservations, hold: %s}", strings.Replace(b.DSN(addr), ":", "_sales:", 1), hold)
+	b.Exec(fmt.Sprintf("CREATE USER IF NOT EXISTS %[1]s_sales IDENTIFIED BY ?; GRANT SELECT, UPDATE ON sales TO %[1]s_sales; "+
+		"GRANT SELECT, INSERT, UPDATE ON sale_reservations TO %[1]s_sales", b.Name), Password)
+	b.Settings["sales"] = fmt.Sprintf("{dsn: %q, table: sales, reservations: sale_reservations, hold: %s}",
+		strings.Replace(b.DSN(addr), ":", "_sales:", 1), hold)
 }
 
 // BothLogs runs a test on Kafka, and again without it.
@@ -266,7 +268,9 @@ func (b *Bed) Value(query string, args ...any) (value string) {
 func (b *Bed) HoldCommits() (release func()) {
 	hold, role := "SET GLOBAL rpl_semi_sync_master_wait_point = AFTER_SYNC;", "master"
 	if !MariaDB {
-		if hold, role = "", "source"; b.Value("SELECT COUNT(*) FROM information_schema.plugins WHERE plugin_name = 'rpl_semi_sync_source'") == "0" {
+		hold, role = "", "source"
+		if b.Value("SELECT COUNT(*) FROM information_schema.plugins WHERE plugin_name = "+
+			"'rpl_semi_sync_source'") == "0" {
 			hold = "INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so';"
 		}
 	}

@@ -69,7 +69,8 @@ func (n *Node) Read(path string, headers ...string) (Reply, error) {
 // Buy asks for a reservation. Any goroutine may call it.
 func (n *Node) Buy(sale int, key, user string, quantity int, headers ...string) (Reply, error) {
 	body, _ := json.Marshal(map[string]any{"user_id": user, "quantity": quantity})
-	return n.Try(http.MethodPost, fmt.Sprint(n.API, "/v1/sales/", sale, "/reservations"), string(body), append(headers, "Idempotency-Key", key)...)
+	return n.Try(http.MethodPost, fmt.Sprint(n.API, "/v1/sales/", sale, "/reservations"), string(body),
+		append(headers, "Idempotency-Key", key)...)
 }
 
 // Get is Read that fails the test.
@@ -101,7 +102,8 @@ func (n *Node) Converged(path, query string) (reply Reply) {
 	n.T.Helper()
 	want := n.Select(query)
 	Eventually(n.T, func() (err error) {
-		if reply, err = n.Read(path); err != nil {
+		reply, err = n.Read(path)
+		if err != nil {
 			return err
 		}
 		if !reply.Hit() {

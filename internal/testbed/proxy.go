@@ -111,7 +111,8 @@ func (p *Proxy) inspect(l *link, fromClient bool, data []byte) (pass, cut bool) 
 	case l.frozen:
 		return false, false
 	case fromClient:
-		l.dumping = l.dumping || len(data) > 4 && data[3] == 0 && (data[4] == mysql.COM_BINLOG_DUMP || data[4] == mysql.COM_BINLOG_DUMP_GTID)
+		l.dumping = l.dumping || len(data) > 4 && data[3] == 0 &&
+			(data[4] == mysql.COM_BINLOG_DUMP || data[4] == mysql.COM_BINLOG_DUMP_GTID)
 		for text := range p.counts {
 			p.counts[text] += bytes.Count(data, []byte(text))
 		}

@@ -57,16 +57,19 @@ func OwnRedisGroup(g RedisGroup) Option {
 }
 
 func (g *RedisGroup) start(b *Bed) {
-	if g.bed = b; g.Secured {
+	g.bed = b
+	if g.Secured {
 		g.Certificate = NewCertificate(b.T)
 	}
 	for range map[Topology]int{Standalone: 1, Sentinel: 2, Cluster: 6}[g.Topology] {
 		g.addNode()
 	}
-	switch b.Redis = g.Nodes[0]; g.Topology {
+	b.Redis = g.Nodes[0]
+	switch g.Topology {
 	case Sentinel:
 		g.must(g.Nodes[1], "REPLICAOF", "127.0.0.1", g.Nodes[0].Port())
-		lines := fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 2\nsentinel down-after-milliseconds %[1]s 1500\nsentinel failover-timeout %[1]s 1500\n", PrimaryName, g.Nodes[0].Port())
+		lines := fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 2\nsentinel down-after-milliseconds %[1]s 1500\nsentinel "+
+			"failover-timeout %[1]s 1500\n", PrimaryName, g.Nodes[0].Port())
 		if g.Secured {
 			lines += "sentinel auth-pass " + PrimaryName + " " + adminPassword + "\n"
 		}
@@ -87,7 +90,8 @@ func (g *RedisGroup) launch(lines string, flags ...string) *servers.Redis {
 	setup := servers.RedisSetup{Valkey: g.Valkey, Version: g.Version, Lines: lines, Flags: flags}
 	if c := g.Certificate; g.Secured {
 		setup.Password, setup.TLS = adminPassword, c.Client(g.bed.T)
-		setup.Lines += fmt.Sprintf("tls-cert-file %s\ntls-key-file %s\ntls-ca-cert-file %[1]s\ntls-replication yes\ntls-cluster yes\n", c.Cert, c.Key)
+		setup.Lines += fmt.Sprintf("tls-cert-file %s\ntls-key-file %s\ntls-ca-cert-file %[1]s\ntls-replication yes\ntls-cluster yes\n",
+			c.Cert, c.Key)
 	}
 	return startRedis(g.bed.T, setup)
 }
@@ -99,7 +103,8 @@ func (g *RedisGroup) addNode() *servers.Redis {
 	}
 	bus, err := servers.FreeAddr()
 	require.NoError(g.bed.T, err)
-	if _, bus, _ = net.SplitHostPort(bus); g.Topology == Cluster {
+	_, bus, _ = net.SplitHostPort(bus)
+	if g.Topology == Cluster {
 		lines += "cluster-enabled yes\ncluster-port " + bus + "\ncluster-node-timeout 1500\ncluster-require-full-coverage no\n" +
 			"cluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n"
 	}
@@ -131,7 +136,8 @@ func (g *RedisGroup) Section() string {
 	case Cluster:
 		rest += ", cluster: true"
 	case Sentinel:
-		if contacts, rest = g.Sentinels, rest+", sentinel: {master: "+PrimaryName; g.Secured {
+		contacts, rest = g.Sentinels, rest+", sentinel: {master: "+PrimaryName
+		if g.Secured {
 			rest += ", password: " + adminPassword
 		}
 		rest += "}"
@@ -187,7 +193,8 @@ func (g *RedisGroup) Heal() {
 			}
 			if g.Topology == Cluster {
 				nodes := node.Client.ClusterNodes(g.bed.T.Context()).Val()
-				if strings.Count(nodes, " connected") != len(g.Nodes) || strings.Count(nodes, "slave") != 3 || strings.Contains(nodes, "fail") || strings.Contains(nodes, "handshake") ||
+				if strings.Count(nodes, " connected") != len(g.Nodes) || strings.Count(nodes, "slave") != 3 ||
+					strings.Contains(nodes, "fail") || strings.Contains(nodes, "handshake") ||
 					!strings.Contains(node.Client.ClusterInfo(g.bed.T.Context()).Val(), "cluster_state:ok") {
 					err = fmt.Errorf("the cluster is not whole:\n%s", nodes)
 				}
@@ -203,7 +210,9 @@ func (g *RedisGroup) healSentinels() error {
 		sentinel := redis.NewSentinelClient(new(*server.Client.Options()))
 		primary, replicas := sentinel.Master(ctx, PrimaryName).Val(), sentinel.Replicas(ctx, PrimaryName).Val()
 		_ = sentinel.Close()
-		if port = cmp.Or(port, primary["port"]); primary["port"] != port || primary["flags"] != "master" || primary["num-other-sentinels"] != "2" ||
+		port = cmp.Or(port, primary["port"])
+		if primary["port"] != port || primary["flags"] != "master" ||
+			primary["num-other-sentinels"] != "2" ||
 			len(replicas) != 1 || replicas[0]["flags"] != "slave" {
 			return fmt.Errorf("the Sentinels are not at rest: %v %v", primary, replicas)
 		}

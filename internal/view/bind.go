@@ -119,7 +119,9 @@ func (v *View) bindTable(db schema) error {
 	order := table.PrimaryKey
 	if v.Spec.Kind == config.List {
 		v.Keep = v.Spec.Keep
-		order = append([]string{v.Spec.OrderBy}, slices.DeleteFunc(slices.Clone(order), func(name string) bool { return strings.EqualFold(name, v.Spec.OrderBy) })...)
+		order = append([]string{v.Spec.OrderBy}, slices.DeleteFunc(slices.Clone(order), func(name string) bool {
+			return strings.EqualFold(name, v.Spec.OrderBy)
+		})...)
 	}
 	v.Fields = slices.Clone(v.Columns)
 	for _, name := range order {

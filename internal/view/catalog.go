@@ -76,8 +76,12 @@ func NewCatalog(cfg *config.Config, src *source.Source, board *health.Board) *Ca
 	c.bound = maps.Clone(c.specs)
 	if cfg.Sales != nil {
 		sales, reservations := cfg.Sales.Tables()
-		c.bound[SalesWatch] = &config.View{Kind: config.Group, Table: sales, Key: "id", Columns: []string{"total", "started", "per_user_limit", "starts_at"}}
-		c.bound[ReservationsWatch] = &config.View{Kind: config.Group, Table: reservations, Key: "sale_id", Columns: []string{"user_id", "quantity", "status", "expires_at"}}
+		c.bound[SalesWatch] = &config.View{
+			Kind: config.Group, Table: sales, Key: "id", Columns: []string{"total", "started", "per_user_limit", "starts_at"},
+		}
+		c.bound[ReservationsWatch] = &config.View{
+			Kind: config.Group, Table: reservations, Key: "sale_id", Columns: []string{"user_id", "quantity", "status", "expires_at"},
+		}
 	}
 	c.refreshes.Run = batch.Shared(c.refresh)
 	c.stalls.current = map[any]stall{}

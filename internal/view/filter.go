@@ -82,7 +82,8 @@ func (v *View) ParseFilter(ctx context.Context, text string) (Filter, error) {
 	values := []string{value}
 	if name == "in" {
 		var err error
-		if values, err = splitList(value); err != nil {
+		values, err = splitList(value)
+		if err != nil {
 			return bad(`takes in.(a,b,"c,d") with 1 to %d values`, MaxFilterValues)
 		}
 	}

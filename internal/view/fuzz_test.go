@@ -14,7 +14,9 @@ import (
 )
 
 // Text is missing because its collation needs a server; TestSpellingsOfAKey and the random filters cover it.
-var fuzzTypes = []string{"bigint", "decimal(9,2)", "float", "bit(9)", "year", "date", "time(3)", "datetime(3)", "timestamp(3)", "varbinary(9)", "uuid", "inet6"}
+var fuzzTypes = []string{
+	"bigint", "decimal(9,2)", "float", "bit(9)", "year", "date", "time(3)", "datetime(3)", "timestamp(3)", "varbinary(9)", "uuid", "inet6",
+}
 
 // fuzzView has one column, named c.d, that is also its key and its order.
 func fuzzView(kind uint8) *View {
@@ -34,7 +36,9 @@ func requireInert(t *testing.T, sql string) {
 
 func FuzzCursor(f *testing.F) {
 	for kind := range fuzzTypes {
-		for _, key := range []string{"-", "p0212.", "n9787:", "p1420270102100000120.", "p99.", "p", ".", "x00./AA", "p0020.", "n98:", "p15100000000000000."} {
+		for _, key := range []string{
+			"-", "p0212.", "n9787:", "p1420270102100000120.", "p99.", "p", ".", "x00./AA", "p0020.", "n98:", "p15100000000000000.",
+		} {
 			f.Add(uint8(kind), key)
 		}
 	}
@@ -51,7 +55,10 @@ func FuzzCursor(f *testing.F) {
 
 func FuzzFilter(f *testing.F) {
 	for kind := range fuzzTypes {
-		for _, text := range []string{"eq.1", "in.(1,\"2\")", "null.true", "lt.2027-01-02T10:00:00.5", "gte.-1:00:00", "ne.'; --", "eq.-0", "eq.1e999", "gt.::1", "in.()", "eq.--1"} {
+		for _, text := range []string{
+			"eq.1", "in.(1,\"2\")", "null.true", "lt.2027-01-02T10:00:00.5", "gte.-1:00:00", "ne.'; --", "eq.-0", "eq.1e999", "gt.::1",
+			"in.()", "eq.--1",
+		} {
 			f.Add(uint8(kind), "c.d."+text)
 		}
 	}

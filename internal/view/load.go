@@ -64,7 +64,9 @@ func (v *View) load(ctx context.Context, src *source.Source, requests []Request,
 }
 
 // loadEach gives each request a SELECT of its own, and sends them together.
-func (v *View) loadEach(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer, mayHold MayHold) ([]*Loaded, error) {
+func (v *View) loadEach(
+	ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer, mayHold MayHold,
+) ([]*Loaded, error) {
 	var selects []string
 	var distinct []*Loaded
 	results := make([]*Loaded, len(requests))
@@ -141,11 +143,13 @@ func (r *rowReader) add(to *Loaded, printed []sql.RawBytes) (err error) {
 	}
 	r.values[len(r.values)-1] = column.Value{Text: strconv.Itoa(count)} // a query's order is its row number
 	for i := range printed {
-		if r.values[i], err = r.Fields[i].FromSelect(printed[i]); err != nil {
+		r.values[i], err = r.Fields[i].FromSelect(printed[i])
+		if err != nil {
 			return err
 		}
 	}
-	if r.row, err = r.AppendRow(r.row[:0], r.values); err != nil {
+	r.row, err = r.AppendRow(r.row[:0], r.values)
+	if err != nil {
 		return err
 	}
 	r.bytes += len(r.row)

@@ -21,7 +21,8 @@ const (
 func (v *View) fitsRange(requests []Request) bool {
 	for _, r := range requests {
 		whole := v.KeyColumn.Kind == column.Integer && len(r.Key.ID) <= 18 && !strings.Contains(r.Key.ID, ".")
-		if r.Page.Limit != v.Keep || r.Page.Filters != nil || r.Page.after != nil || !whole && v.KeyColumn.Kind != column.Text && v.KeyColumn.Kind != column.Binary {
+		if r.Page.Limit != v.Keep || r.Page.Filters != nil || r.Page.after != nil ||
+			!whole && v.KeyColumn.Kind != column.Text && v.KeyColumn.Kind != column.Binary {
 			return false
 		}
 	}
@@ -29,7 +30,9 @@ func (v *View) fitsRange(requests []Request) bool {
 }
 
 // loadRange reads the keys' Windows in one pass over the index. It gives nil if keys with many rows have crowded out others.
-func (v *View) loadRange(ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer, mayHold MayHold) ([]*Loaded, error) {
+func (v *View) loadRange(
+	ctx context.Context, src *source.Source, requests []Request, buffer sortBuffer, mayHold MayHold,
+) ([]*Loaded, error) {
 	results, byKey := make([]*Loaded, len(requests)), make(map[string]*Loaded, len(requests))
 	var literals []string
 	for i, request := range requests {
@@ -49,7 +52,8 @@ func (v *View) loadRange(ctx context.Context, src *source.Source, requests []Req
 	var spelling []byte
 	read, kept, stray, rows := 0, 0, false, v.newRowReader(mayHold)
 	moment, err := src.Load(ctx, v.Tables, []string{query}, func(_ int, printed []sql.RawBytes) error {
-		if read++; current == nil || !bytes.Equal(printed[0], spelling) {
+		read++
+		if current == nil || !bytes.Equal(printed[0], spelling) {
 			current, spelling = nil, append(spelling[:0], printed[0]...)
 			if err := v.selectedKey(printed[0], func(key Key) { current = byKey[key.ID] }); err != nil || current == nil {
 				stray = true

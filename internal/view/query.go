@@ -40,12 +40,14 @@ func (v *View) bindQuery(db schema) (err error) {
 	if !limited { // also makes the server keep a derived table's order
 		v.query[len(v.query)-1] += " LIMIT " + strconv.Itoa(MaxRows+1)
 	}
-	if v.Columns, err = db.queryColumns(strings.Join(v.query, "NULL"), v.Tables); err != nil {
+	v.Columns, err = db.queryColumns(strings.Join(v.query, "NULL"), v.Tables)
+	if err != nil {
 		return err
 	}
 	for _, c := range v.Columns {
 		for _, table := range v.Tables {
-			if stored := table.Column(c.Name); stored != nil && stored.Kind == column.JSON && c.Kind == column.Text && c.Collation == stored.Collation {
+			if stored := table.Column(c.Name); stored != nil && stored.Kind == column.JSON && c.Kind == column.Text &&
+				c.Collation == stored.Collation {
 				c.Kind = column.JSON // MariaDB reports its JSON as text
 			}
 		}

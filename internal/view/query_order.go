@@ -27,7 +27,9 @@ func uniquelyOrdered(query *ast.SelectStmt, references []reference) bool {
 	loose := func(expr ast.ExprNode) bool { return expr == nil || !fixed[spell(expr, references)] }
 	switch {
 	case query.GroupBy != nil:
-		return !query.GroupBy.Rollup && !slices.ContainsFunc(query.GroupBy.Items, func(item *ast.ByItem) bool { return loose(resolve(item.Expr, query.Fields)) })
+		return !query.GroupBy.Rollup && !slices.ContainsFunc(query.GroupBy.Items, func(item *ast.ByItem) bool {
+			return loose(resolve(item.Expr, query.Fields))
+		})
 	case query.Distinct:
 		return !slices.ContainsFunc(query.Fields.Fields, func(field *ast.SelectField) bool { return loose(field.Expr) })
 	}
@@ -35,7 +37,9 @@ func uniquelyOrdered(query *ast.SelectStmt, references []reference) bool {
 		if derived, ok := ref.node.(*ast.SelectStmt); ok {
 			return derived.GroupBy != nil || !aggregates(derived.Fields)
 		}
-		return ref.table == nil || slices.ContainsFunc(ref.table.PrimaryKey, func(name string) bool { return !fixed[ref.alias+"."+strings.ToLower(name)] })
+		return ref.table == nil || slices.ContainsFunc(ref.table.PrimaryKey, func(name string) bool {
+			return !fixed[ref.alias+"."+strings.ToLower(name)]
+		})
 	})
 }
 
@@ -46,7 +50,9 @@ func unionOrdered(union *ast.SetOprStmt) bool {
 		return false
 	}
 	return !slices.ContainsFunc(first.Fields.Fields, func(field *ast.SelectField) bool {
-		return !slices.ContainsFunc(union.OrderBy.Items, func(item *ast.ByItem) bool { return resolve(item.Expr, first.Fields) == field.Expr })
+		return !slices.ContainsFunc(union.OrderBy.Items, func(item *ast.ByItem) bool {
+			return resolve(item.Expr, first.Fields) == field.Expr
+		})
 	})
 }
 

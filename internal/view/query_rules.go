@@ -25,7 +25,8 @@ var pureFunctions = append([]string{ast.DateLiteral, ast.TimeLiteral, ast.Timest
 	date time timestamp year quarter month day dayofmonth dayofweek dayofyear weekday hour minute second microsecond extract
 	date_add date_sub adddate subdate addtime subtime datediff timediff timestampadd timestampdiff date_format time_format
 	last_day to_days from_days to_seconds time_to_sec sec_to_time makedate maketime str_to_date from_unixtime yearweek week
-	json_extract json_unquote json_object json_array json_contains json_contains_path json_length json_keys json_type json_valid json_quote`)...)
+	json_extract json_unquote json_object json_array json_contains json_contains_path json_length json_keys json_type `+
+	`json_valid json_quote`)...)
 
 // MariaDB lacks these, so there they could only be stored functions.
 var onlyOnMySQL = []string{"bin_to_uuid", "uuid_to_bin", "regexp_like"}
@@ -50,7 +51,9 @@ func (r *queryRules) judge(statement ast.StmtNode, keys int) (limited bool, err 
 	switch top := statement.(type) {
 	case *ast.SelectStmt:
 		limited = top.Limit != nil
-		if slices.ContainsFunc(top.Fields.Fields, func(f *ast.SelectField) bool { return f.AsName.L == "" && strings.Contains(f.Text(), "?") }) {
+		if slices.ContainsFunc(top.Fields.Fields, func(f *ast.SelectField) bool {
+			return f.AsName.L == "" && strings.Contains(f.Text(), "?")
+		}) {
 			return false, unsupported("add AS and a name", "a column of the view's sql has no name")
 		}
 	case *ast.SetOprStmt:
@@ -94,7 +97,8 @@ func (r *queryRules) judgeNode(node ast.Node, top bool) error {
 		"the view's sql can give several rows, in no fixed order")
 	switch node := node.(type) {
 	case *ast.SelectStmt:
-		if node.Kind != ast.SelectStmtKindSelect || node.SelectIntoOpt != nil || node.LockInfo != nil && node.LockInfo.LockType != ast.SelectLockNone {
+		if node.Kind != ast.SelectStmtKindSelect || node.SelectIntoOpt != nil ||
+			node.LockInfo != nil && node.LockInfo.LockType != ast.SelectLockNone {
 			return unsupported("write a plain SELECT", "the view's sql locks or writes")
 		}
 		var references []reference

@@ -113,7 +113,8 @@ func (t *queryText) comment() error {
 	}
 	if opening := versionOpening.FindString(t.rest); opening != "" {
 		if !clearVersion.MatchString(t.rest) {
-			return unsupported("write the version as five or six digits and a space", "the view's sql has a comment with an unclear version")
+			return unsupported("write the version as five or six digits and a space",
+				"the view's sql has a comment with an unclear version")
 		}
 		runs, err := t.server.runsComment(opening)
 		if err != nil {
@@ -162,7 +163,8 @@ func judgeCalls(query string) error {
 		for _, found := range call.FindAllStringSubmatch(code, -1) {
 			name := found[1]
 			if slices.Contains(pureFunctions, strings.ToLower(name)) {
-				return unsupported("write "+name+"( with no quotes and no space", "the view's sql may call a stored function named %s", name)
+				return unsupported("write "+name+"( with no quotes and no space", "the view's sql may call a stored function named %s",
+					name)
 			}
 		}
 	}

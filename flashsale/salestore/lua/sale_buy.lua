@@ -1,5 +1,5 @@
 -- Serves a batch of buyers. ARGV: the build and the count of winners that the caller has, and for how long the
--- settler's word must still hold; then (wish, key, quoted key, quoted first, user, quantity) for each buyer.
+-- settler's word must still hold; then (action, key, quoted key, quoted first, user, quantity) for each buyer.
 -- Returns nothing while the sale cannot be trusted.
 
 local WINNERS_AT_ONCE = 1000
@@ -27,19 +27,19 @@ end
 
 local answers, foundQuoted = {}, {}
 for i = 4, #ARGV, 6 do
-  local wish, key, quotedKey, quotedFirst = ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]
+  local action, key, quotedKey, quotedFirst = ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]
   local answer, quotedAnswer = unpack(call('HMGET', sale, 'k:' .. key, 'k:' .. quotedKey))
   if quotedAnswer and (quotedFirst == '1' or not answer) then
     key, answer = quotedKey, quotedAnswer
     foundQuoted[#foundQuoted + 1] = #answers
   end
   if not answer then
-    answer = wish == 'buy' and buy(key, ARGV[i + 4], ARGV[i + 5]) or 'unknown'
-  elseif wish == 'confirm' or wish == 'release' then
+    answer = action == 'buy' and buy(key, ARGV[i + 4], ARGV[i + 5]) or 'unknown'
+  elseif action == 'confirm' or action == 'release' then
     local status = parse(answer)
-    if (status == 'pending' or status == 'held') and call('HSETNX', sale, 'i:' .. key, wish) == 1 then
+    if (status == 'pending' or status == 'held') and call('HSETNX', sale, 'i:' .. key, action) == 1 then
       queued = queued + 1
-      call('HSET', sale, 'q:' .. queued, wish .. ' ' .. key)
+      call('HSET', sale, 'q:' .. queued, action .. ' ' .. key)
     elseif status == 'released' and started and allocated < total and time < quietUntil then
       answer = 'wait' -- until no process would refuse the stock
     end
