@@ -48,15 +48,16 @@ func (r *partitionReader) Next(ctx context.Context) (records []Record, err error
 	for len(records) == 0 && err == nil {
 		var end int64
 		records, end = r.log.handover.take(r.inbox, r.next)
-		if len(records) > 0 {
+		switch {
+		case len(records) > 0:
 			r.next += int64(len(records))
 			if r.next == end && time.Since(r.fetchingSince) > fetchAtLeast {
 				r.stopFetching()
 			}
 			r.silence.Reset(r.log.heartbeat * 3 / 2)
-		} else if end > r.next && r.partition == nil {
+		case end > r.next && r.partition == nil:
 			err = r.fetch()
-		} else {
+		default:
 			records, err = r.await(ctx)
 		}
 	}
